@@ -1,0 +1,120 @@
+//! The event log: an ApplicationMaster's record of its executors, jobs, stages and tasks.
+//!
+//! The log is a run of [`wire`](crate::wire) frames, each a [`Record`], of which the first is
+//! [`Event::LogStarted`]. Progress and reports are made from it alone. A tenant wrote it, so a
+//! reader skips what it cannot decode, and trusts no count or text.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ContainerId, NodeId, Resources};
+
+pub const VERSION: u32 = 1;
+
+/// The longest frame that a reader accepts.
+pub const MAX_RECORD: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Microseconds since 1970.
+    pub at: u64,
+    pub event: Event,
+}
+
+/// Jobs, stages and executors are numbered within the log's attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    LogStarted {
+        version: u32,
+    },
+    ExecutorAdded {
+        executor: u32,
+        container: ContainerId,
+        node: NodeId,
+        resources: Resources,
+    },
+    ExecutorRemoved {
+        executor: u32,
+        reason: String,
+    },
+    /// `name` is the action and where it was called.
+    JobStarted {
+        job: u32,
+        name: String,
+        snapshot: SnapshotSize,
+    },
+    JobEnded {
+        job: u32,
+        failure: Option<String>,
+    },
+    StageStarted {
+        job: u32,
+        stage: u32,
+        name: String,
+        tasks: u32,
+        parents: Vec<u32>,
+    },
+    /// Totals are over the stage's successful tasks, so they stay right when tasks go unrecorded.
+    StageEnded {
+        stage: u32,
+        failure: Option<String>,
+        totals: TaskMetrics,
+    },
+    /// Written in place of `TaskEnded` once the log has grown large.
+    StageProgressed {
+        stage: u32,
+        succeeded: u32,
+    },
+    TaskEnded(Task),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub stage: u32,
+    pub partition: u32,
+    pub attempt: u32,
+    pub executor: u32,
+    pub failure: Option<String>,
+    pub metrics: TaskMetrics,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SnapshotSize {
+    /// The driver's memory.
+    pub bytes: u64,
+    /// What changed since the snapshot before, which is all that travels.
+    pub changed_bytes: u64,
+}
+
+macro_rules! task_metrics {
+    ($($(#[$doc:meta])* $field:ident,)*) => {
+        /// What tasks did, in bytes unless named otherwise. Zeros take no room in the log.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct TaskMetrics {
+            $($(#[$doc])* #[serde(skip_serializing_if = "is_zero")] pub $field: u64,)*
+        }
+
+        impl std::ops::AddAssign for TaskMetrics {
+            fn add_assign(&mut self, other: Self) {
+                $(self.$field = self.$field.saturating_add(other.$field);)*
+            }
+        }
+    };
+}
+
+task_metrics! {
+    run_micros,
+    input_bytes,
+    output_bytes,
+    shuffle_written_bytes,
+    /// Read from the task's own node.
+    shuffle_local_bytes,
+    /// Fetched from other nodes.
+    shuffle_remote_bytes,
+    spilled_bytes,
+    result_bytes,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}

@@ -1,0 +1,89 @@
+//! What an ApplicationMaster says to the ResourceManager and to nodes, one message to a
+//! [`Call::Send`](crate::abi::Call::Send), and what they say back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ContainerId, Exit, NodeId, Resources};
+
+/// Sent on a channel to [`Address::ResourceManager`](crate::abi::Address::ResourceManager).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToResourceManager {
+    /// Comes first, and makes the application RUNNING. Others may follow without waiting.
+    Register,
+    /// Replaces the ask that has the same id.
+    Ask(Ask),
+    /// Gives containers back, and stops those that run. Each is then reported as completed.
+    Release(Vec<ContainerId>),
+    /// From 0 to 1.
+    Progress(f32),
+    /// Ends the application with this outcome. The cluster then stops all its containers, the
+    /// master's too. It is also accepted before `Register`.
+    Unregister(Exit),
+}
+
+/// A wish for containers of one size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    /// Chosen by the master, and repeated in each grant.
+    pub id: u32,
+    pub resources: Resources,
+    /// How many containers this ask should have been granted in all, those already granted
+    /// included. So a repeated message, or one that crosses a grant, asks for nothing twice.
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromResourceManager {
+    Registered,
+    Granted(Vec<Grant>),
+    /// Every granted container completes once, whether or not it was started.
+    Completed(Vec<Completion>),
+    /// No node could ever hold the ask, or it passes a limit. It is forgotten.
+    Refused {
+        ask: u32,
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub container: ContainerId,
+    pub ask: u32,
+    pub node: NodeId,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Completion {
+    pub container: ContainerId,
+    pub exit: Exit,
+}
+
+/// Sent on a channel to [`Address::Node`](crate::abi::Address::Node).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToNode {
+    /// Starts a granted container. However it ends, even in localization, the news comes from the
+    /// ResourceManager.
+    Start { container: ContainerId, launch: Launch },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromNode {
+    /// The container was not granted to this master on this node, or was started before.
+    Refused { container: ContainerId, reason: String },
+}
+
+/// What to run in a container. Its size comes from its grant, and its files, folders and basic
+/// environment from its application.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// The name of a file that was submitted with the application. `None` is the master's module.
+    pub module: Option<String>,
+    /// The exported function to call. `None` is the program's `main`.
+    pub entry: Option<String>,
+    /// Without the program's own name.
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// Whether its stdout and stderr are the submitting command's too, in whole lines.
+    pub foreground: bool,
+}

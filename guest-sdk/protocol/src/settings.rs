@@ -1,0 +1,81 @@
+//! An application's settings, and the keys that both the host and guests read.
+//!
+//! `nmhost submit` fills in the executor keys and [`DEPLOY_MODE`], so guests need no defaults for them.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units;
+
+pub const APP_NAME: &str = "spark.app.name";
+pub const MASTER: &str = "spark.master";
+/// `client` or `cluster`.
+pub const DEPLOY_MODE: &str = "spark.submit.deployMode";
+/// What `--class` was given.
+pub const CLASS: &str = "spark.app.class";
+pub const EXECUTOR_INSTANCES: &str = "spark.executor.instances";
+pub const EXECUTOR_CORES: &str = "spark.executor.cores";
+/// A bare number is MiB, as for every memory key.
+pub const EXECUTOR_MEMORY: &str = "spark.executor.memory";
+pub const DRIVER_CORES: &str = "spark.driver.cores";
+pub const DRIVER_MEMORY: &str = "spark.driver.memory";
+pub const DEFAULT_PARALLELISM: &str = "spark.default.parallelism";
+pub const MAX_RESULT_SIZE: &str = "spark.driver.maxResultSize";
+pub const TASK_MAX_FAILURES: &str = "spark.task.maxFailures";
+pub const EXECUTOR_MAX_FAILURES: &str = "spark.executor.maxNumFailures";
+/// How long a cluster-mode `main` may take to make its context. A bare number is milliseconds.
+pub const CONTEXT_WAIT: &str = "spark.yarn.am.waitTime";
+
+/// The name under which `nmhost shell` stages its program.
+pub const SHELL_PROGRAM: &str = "spark.shell.program";
+pub const SHELL_CONTAINERS: &str = "spark.shell.containers";
+pub const SHELL_CORES: &str = "spark.shell.cores";
+pub const SHELL_MEMORY: &str = "spark.shell.memory";
+/// How often a failed shell container is run again.
+pub const SHELL_RETRIES: &str = "spark.shell.retries";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Settings(pub BTreeMap<String, String>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the setting {key} is wrong: {problem}")]
+pub struct BadSetting {
+    pub key: String,
+    pub problem: String,
+}
+
+impl Settings {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.0.insert(key.into(), value.to_string());
+    }
+
+    pub fn number<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, BadSetting> {
+        self.read(key, |text| text.trim().parse().map_err(|error| format!("{text:?}: {error}")))
+    }
+
+    pub fn size(&self, key: &str, bare: u64) -> Result<Option<u64>, BadSetting> {
+        self.read(key, |text| units::parse_size(text, bare))
+    }
+
+    pub fn duration(&self, key: &str, bare: Duration) -> Result<Option<Duration>, BadSetting> {
+        self.read(key, |text| units::parse_duration(text, bare))
+    }
+
+    fn read<T, E: Display>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, BadSetting> {
+        let value = self.get(key).map(parse).transpose();
+        value.map_err(|problem| BadSetting { key: key.into(), problem: problem.to_string() })
+    }
+}

@@ -1,0 +1,83 @@
+//! The encoding of every message: MessagePack with named fields, so that unknown ones are skipped.
+
+use serde::{Deserialize, Serialize};
+
+/// No message of ours nests this deep. Skipping an unknown field recurses, so it needs a bound.
+const MAX_DEPTH: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+#[error("malformed message: {0}")]
+pub struct Malformed(#[from] rmp_serde::decode::Error);
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(128);
+    encode_into(message, &mut bytes);
+    bytes
+}
+
+pub fn encode_into(message: &impl Serialize, bytes: &mut Vec<u8>) {
+    rmp_serde::encode::write_named(bytes, message).expect("messages are plain data");
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
+    decoder.set_max_depth(MAX_DEPTH);
+    Ok(T::deserialize(&mut decoder)?)
+}
+
+/// Appends `message` behind its length, a little-endian `u32`.
+pub fn encode_frame(message: &impl Serialize, bytes: &mut Vec<u8>) {
+    let start = bytes.len();
+    bytes.extend([0; 4]);
+    encode_into(message, bytes);
+    let length = (bytes.len() - start - 4) as u32;
+    bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Takes the first frame's body off `bytes`, or leaves them alone if it is not all there.
+pub fn take_frame<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    *bytes = rest;
+    Some(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Old {
+        kept: u8,
+    }
+
+    #[test]
+    fn unknown_fields_are_skipped() {
+        #[derive(Serialize)]
+        struct New {
+            added: Vec<String>,
+            kept: u8,
+        }
+        let bytes = encode(&New { added: vec!["x".into()], kept: 7 });
+        assert_eq!(decode::<Old>(&bytes).unwrap(), Old { kept: 7 });
+    }
+
+    #[test]
+    fn deep_nesting_is_refused_before_the_stack_ends() {
+        let mut bytes = vec![0x81, 0xa1, b'x'];
+        bytes.resize(1_000_000, 0x91);
+        assert!(decode::<Old>(&bytes).is_err());
+    }
+
+    #[test]
+    fn a_frame_is_taken_only_when_whole() {
+        let mut bytes = Vec::new();
+        encode_frame(&Old { kept: 1 }, &mut bytes);
+        for end in 0..bytes.len() {
+            assert_eq!(take_frame(&mut &bytes[..end]), None);
+        }
+        let mut rest = &bytes[..];
+        assert_eq!(decode::<Old>(take_frame(&mut rest).unwrap()).unwrap(), Old { kept: 1 });
+        assert!(rest.is_empty());
+    }
+}

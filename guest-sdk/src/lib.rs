@@ -1,0 +1,1 @@
+//! Write Spark-style jobs that run on nmhost.
