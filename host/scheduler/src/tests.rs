@@ -1,0 +1,224 @@
+use std::collections::HashSet;
+use std::iter;
+
+use nmhost_protocol::Cause;
+use nmhost_protocol::master::{Ask, Grant};
+use nmhost_protocol::units::GIB;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+fn size(gib: u64, cores: u32) -> Resources {
+    Resources { memory: gib * GIB, cores }
+}
+
+fn node(number: usize) -> NodeId {
+    NodeId::new(format!("host{number}:1"))
+}
+
+fn join(scheduler: &mut Scheduler, number: usize, capacity: Resources) {
+    let offer = NodeOffer { rack: "/r".into(), capacity, max_containers: 100, version: "1".into() };
+    scheduler.handle(0, Event::NodeJoined(node(number), offer));
+}
+
+fn cluster(nodes: &[Resources]) -> Scheduler {
+    let mut scheduler = Scheduler::new(0);
+    nodes.iter().enumerate().for_each(|(number, capacity)| join(&mut scheduler, number, *capacity));
+    scheduler
+}
+
+fn job(master: Resources, worker: Resources) -> Submission {
+    let (name, kind, queue) = ("job".into(), "SPARK".into(), DEFAULT_QUEUE.into());
+    Submission { name, kind, queue, master, worker: Some(worker), lifetime: None }
+}
+
+fn actions(scheduler: &mut Scheduler) -> Vec<Action> {
+    iter::from_fn(|| scheduler.poll_action()).collect()
+}
+
+fn grants(scheduler: &mut Scheduler) -> Vec<Grant> {
+    let granted = |action| match action {
+        Action::TellMaster { message: FromResourceManager::Granted(grants), .. } => grants,
+        _ => Vec::new(),
+    };
+    actions(scheduler).into_iter().flat_map(granted).collect()
+}
+
+fn ask(scheduler: &mut Scheduler, id: ApplicationId, resources: Resources, total: u64) {
+    scheduler.handle(0, Event::Master(id.attempt(1), ToResourceManager::Register));
+    scheduler
+        .handle(0, Event::Master(id.attempt(1), ToResourceManager::Ask(Ask { id: 0, resources, total })));
+}
+
+fn running(scheduler: &mut Scheduler, total: u64) -> ApplicationId {
+    let id = scheduler.submit(0, "ann", job(size(1, 0), size(1, 1))).unwrap();
+    ask(scheduler, id, size(1, 1), total);
+    id
+}
+
+#[test]
+fn what_can_never_run_is_refused_with_both_sizes() {
+    let refusal = |nodes: &[Resources], master, worker| {
+        cluster(nodes).submit(0, "ann", job(master, worker)).unwrap_err().to_string()
+    };
+    assert!(refusal(&[], size(1, 0), size(1, 1)).contains("no nodes"));
+    let too_large = refusal(&[size(4, 2)], size(1, 0), size(8, 1));
+    assert!(too_large.contains("needs 8 GiB and 1 core, but the largest node has 4 GiB and 2 cores"));
+    assert!(refusal(&[size(4, 2)], size(3, 0), size(2, 1)).contains("the only node"));
+}
+
+#[test]
+fn containers_spread_over_nodes() {
+    let mut scheduler = cluster(&[size(8, 2), size(8, 2)]);
+    running(&mut scheduler, 2);
+    let nodes: HashSet<_> = grants(&mut scheduler).into_iter().map(|grant| grant.node).collect();
+    assert_eq!(nodes.len(), 2);
+}
+
+#[test]
+fn a_repeated_ask_is_granted_once() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    let id = running(&mut scheduler, 2);
+    ask(&mut scheduler, id, size(1, 1), 2);
+    assert_eq!(grants(&mut scheduler).len(), 2);
+}
+
+#[test]
+fn waiting_applications_take_turns_and_are_told_why() {
+    let mut scheduler = cluster(&[size(8, 1)]);
+    let first = running(&mut scheduler, 100);
+    let mut held = grants(&mut scheduler)[0].container;
+    let second = running(&mut scheduler, 100);
+    let reason = scheduler.application(second).unwrap().waiting.unwrap();
+    assert!(reason.contains("needs 1 GiB and 1 core") && reason.contains("0 cores free"), "{reason}");
+    let mut served = Vec::new();
+    for _ in 0..4 {
+        scheduler.handle(0, Event::ContainerEnded(held, Exit::with_code(0)));
+        held = grants(&mut scheduler)[0].container;
+        served.push(held.attempt.application);
+    }
+    assert_eq!(served, [first, second, first, second]);
+}
+
+#[test]
+fn a_master_cannot_release_another_applications_container() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    running(&mut scheduler, 1);
+    let theirs = grants(&mut scheduler)[0].container;
+    let thief = running(&mut scheduler, 0);
+    actions(&mut scheduler);
+    scheduler.handle(0, Event::Master(thief.attempt(1), ToResourceManager::Release(vec![theirs])));
+    assert_eq!(actions(&mut scheduler), []);
+}
+
+#[test]
+fn an_application_has_finished_only_when_its_nodes_have_closed_it() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    let id = running(&mut scheduler, 0);
+    scheduler.handle(1, Event::Master(id.attempt(1), ToResourceManager::Unregister(Exit::with_code(3))));
+    scheduler.handle(2, Event::End(id, Exit::new(Cause::Killed, "too late")));
+    assert_eq!(scheduler.application(id).unwrap().finished_at, None);
+    scheduler.handle(3, Event::AttemptClosed(node(0), id.attempt(1)));
+    let report = scheduler.application(id).unwrap();
+    assert_eq!((report.state, report.final_status), (ApplicationState::Finished, FinalStatus::Failed));
+    assert_eq!((report.finished_at, report.exit.unwrap().code), (Some(3), 3));
+}
+
+#[test]
+fn a_silent_node_is_lost_with_its_master() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    let id = running(&mut scheduler, 1);
+    scheduler.handle(4000, Event::NodeHeard(node(0)));
+    assert_eq!(scheduler.next_deadline(), Some(4000 + NODE_EXPIRY));
+    scheduler.handle(4000 + NODE_EXPIRY, Event::Timeout);
+    let report = scheduler.application(id).unwrap();
+    assert_eq!((report.state, report.finished_at.is_some()), (ApplicationState::Failed, true));
+    assert_eq!(report.exit.unwrap().message, "node host0:1, which ran the ApplicationMaster, was lost");
+    assert_eq!(scheduler.nodes().next().unwrap().state, NodeState::Lost);
+}
+
+#[test]
+fn an_application_is_killed_at_the_end_of_its_lifetime() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    let id = scheduler.submit(10, "ann", Submission { lifetime: Some(50), ..job(size(1, 0), size(1, 1)) });
+    assert_eq!(scheduler.next_deadline(), Some(60));
+    scheduler.handle(60, Event::Timeout);
+    let report = scheduler.application(id.unwrap()).unwrap();
+    assert_eq!((report.state, report.exit.unwrap().code), (ApplicationState::Killed, 124));
+}
+
+/// Plays the nodes, and masters that each need three containers to end, and delivers what they say in
+/// any order that keeps each attempt's own.
+fn simulate(seed: u64) {
+    let mut random = StdRng::seed_from_u64(seed);
+    let sizes: Vec<_> = (0..random.random_range(1..4)).map(|_| size(random.random_range(4..9), 2)).collect();
+    let mut scheduler = cluster(&sizes);
+    let mut on_the_way: BTreeMap<AttemptId, VecDeque<Event>> = BTreeMap::new();
+    let mut succeeded: BTreeMap<AttemptId, u32> = BTreeMap::new();
+    let mut seen = HashSet::new();
+    for step in 0.. {
+        if step < 100 && random.random_bool(0.2) {
+            let submission = job(size(random.random_range(1..3), 0), size(random.random_range(1..3), 1));
+            scheduler.submit(0, "ann", submission).unwrap();
+        }
+        if step < 100 && random.random_bool(0.02) {
+            let restarted = random.random_range(0..sizes.len());
+            join(&mut scheduler, restarted, sizes[restarted]);
+        }
+        for action in actions(&mut scheduler) {
+            let mut say = |attempt, event| on_the_way.entry(attempt).or_default().push_back(event);
+            match action {
+                Action::StartMaster { container: ContainerId { attempt, .. }, .. } => {
+                    let resources = scheduler.applications[&attempt.application].submission.worker.unwrap();
+                    say(attempt, Event::Master(attempt, ToResourceManager::Register));
+                    say(
+                        attempt,
+                        Event::Master(attempt, ToResourceManager::Ask(Ask { id: 0, resources, total: 3 })),
+                    );
+                }
+                Action::Grant { container, .. } => {
+                    assert!(seen.insert(container), "seed {seed}: {container} was granted twice");
+                    say(container.attempt, Event::ContainerEnded(container, Exit::with_code(0)));
+                }
+                Action::TellMaster { attempt, message: FromResourceManager::Completed(_), .. } => {
+                    let count = succeeded.entry(attempt).or_default();
+                    *count += 1;
+                    if *count == 3 {
+                        say(
+                            attempt,
+                            Event::Master(attempt, ToResourceManager::Unregister(Exit::with_code(0))),
+                        );
+                    }
+                }
+                Action::CloseAttempt { node, attempt, .. } => {
+                    for container in
+                        scheduler.containers(attempt.application).iter().filter(|c| c.node == node)
+                    {
+                        say(attempt, Event::ContainerEnded(container.id, Exit::new(Cause::Killed, "")));
+                    }
+                    say(attempt, Event::AttemptClosed(node, attempt));
+                }
+                _ => {}
+            }
+        }
+        assert!(
+            scheduler.nodes().all(|node| node.used.fits_in(node.capacity)),
+            "seed {seed}: over-committed"
+        );
+        on_the_way.retain(|_, events| !events.is_empty());
+        let chosen = random.random_range(0..on_the_way.len().max(1));
+        match on_the_way.values_mut().nth(chosen).and_then(VecDeque::pop_front) {
+            Some(event) => scheduler.handle(0, event),
+            None if step >= 100 => break,
+            None => {}
+        }
+    }
+    assert!(scheduler.applications().all(|report| report.finished_at.is_some()), "seed {seed}: stuck");
+    assert!(scheduler.nodes().all(|node| node.used == Resources::default()), "seed {seed}: leaked");
+}
+
+#[test]
+fn random_arrivals_and_node_restarts_end_every_application_and_leak_nothing() {
+    (0..300).for_each(simulate);
+}
