@@ -1,0 +1,202 @@
+//! Blocks in memory, and real files.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nmhost_protocol::NodeId;
+use nmhost_protocol::abi::{
+    Answer, Block, BlockId, ErrorKind, FileInfo, Handle, HostError, Operation, Output, Reply, Staged,
+};
+
+type Sections = BTreeMap<u32, Vec<u8>>;
+
+#[derive(Default)]
+pub struct Storage {
+    pub blocks: BTreeMap<BlockId, Sections>,
+    /// The blocks of forks that still run.
+    unsettled: HashMap<Handle, Vec<BlockId>>,
+    outputs: HashMap<u64, Staging>,
+    last_name: u64,
+}
+
+/// A hidden folder beside an output, which lasts until that is published or given up.
+struct Staging(PathBuf);
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+pub enum Stream {
+    NewBlock(Sections),
+    Blocks { left: VecDeque<BlockId>, section: u32, offset: usize },
+    File { file: File, path: String },
+    Staged { file: File, name: String },
+}
+
+fn failed(path: &str) -> impl Fn(io::Error) -> HostError {
+    move |error| {
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::PermissionDenied => ErrorKind::Denied,
+            io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
+            _ => ErrorKind::Io,
+        };
+        HostError::new(kind, format!("{path}: {error}"))
+    }
+}
+
+fn wrong_stream(action: &str) -> HostError {
+    HostError::new(ErrorKind::Invalid, format!("the handle is not one to {action}"))
+}
+
+impl Stream {
+    pub fn new_block() -> Self {
+        Self::NewBlock(Sections::new())
+    }
+
+    pub fn blocks(blocks: Vec<BlockId>, section: u32) -> Self {
+        Self::Blocks { left: blocks.into(), section, offset: 0 }
+    }
+
+    pub fn file(info: &FileInfo, offset: u64) -> Result<Self, HostError> {
+        let mut file = File::open(&info.path).map_err(failed(&info.path))?;
+        file.seek(SeekFrom::Start(offset)).map_err(failed(&info.path))?;
+        Ok(Self::File { file, path: info.path.clone() })
+    }
+
+    pub fn read(&mut self, storage: &Storage, into: &mut Vec<u8>) -> Result<usize, HostError> {
+        let room = into.capacity() - into.len();
+        match self {
+            Self::File { file, path } => file.take(room as u64).read_to_end(into).map_err(failed(path)),
+            Self::Blocks { left, section, offset } => {
+                while let Some(id) = left.front() {
+                    let block =
+                        storage.blocks.get(id).ok_or_else(|| HostError::block_lost(id, "it is gone"))?;
+                    let rest = block.get(section).map_or(&[][..], |bytes| &bytes[*offset..]);
+                    let count = rest.len().min(room);
+                    if count > 0 {
+                        into.extend_from_slice(&rest[..count]);
+                        *offset += count;
+                        return Ok(count);
+                    }
+                    left.pop_front();
+                    *offset = 0;
+                }
+                Ok(0)
+            }
+            _ => Err(wrong_stream("read")),
+        }
+    }
+
+    pub fn write(&mut self, section: u32, bytes: &[u8]) -> Result<(), HostError> {
+        match self {
+            Self::NewBlock(sections) => sections.entry(section).or_default().extend_from_slice(bytes),
+            Self::Staged { file, name } => file.write_all(bytes).map_err(failed(name))?,
+            _ => return Err(wrong_stream("write")),
+        }
+        Ok(())
+    }
+}
+
+impl Storage {
+    fn new_name(&mut self) -> u64 {
+        self.last_name += 1;
+        self.last_name
+    }
+
+    pub fn finish(&mut self, stream: Stream, node: NodeId, fork: Option<Handle>) -> Answer {
+        match stream {
+            Stream::NewBlock(sections) => {
+                let id = BlockId(node, self.new_name());
+                let bytes = sections.values().map(|bytes| bytes.len() as u64).sum();
+                let checksum = BuildHasherDefault::<DefaultHasher>::new().hash_one(&sections) as u32;
+                self.blocks.insert(id.clone(), sections);
+                if let Some(fork) = fork {
+                    self.unsettled.entry(fork).or_default().push(id.clone());
+                }
+                Ok(Reply::Block(Block { id, bytes, checksum }))
+            }
+            Stream::Staged { name, .. } => Ok(Reply::Staged(Staged(name))),
+            _ => Err(wrong_stream("finish")),
+        }
+    }
+
+    pub fn settle_blocks_of(&mut self, fork: Handle, keep: bool) {
+        for block in self.unsettled.remove(&fork).filter(|_| !keep).unwrap_or_default() {
+            self.blocks.remove(&block);
+        }
+    }
+
+    fn staging(&self, output: &Output) -> Result<&Path, HostError> {
+        let ended =
+            || HostError::new(ErrorKind::NotFound, format!("{} is no longer being written", output.path));
+        self.outputs.get(&output.token).map(|staging| &*staging.0).ok_or_else(ended)
+    }
+
+    pub fn stage(&mut self, output: &Output) -> Result<Stream, HostError> {
+        let name = self.new_name().to_string();
+        let file = File::create(self.staging(output)?.join(&name)).map_err(failed(&output.path))?;
+        Ok(Stream::Staged { file, name })
+    }
+
+    pub fn perform(&mut self, operation: Operation) -> Answer {
+        /// Shared by the applications of this process, which may write beside each other.
+        static TOKENS: AtomicU64 = AtomicU64::new(0);
+        match operation {
+            Operation::CreateOutput { path } => {
+                if fs::symlink_metadata(&path).is_ok() {
+                    let message = format!("{path} already exists; remove it, or choose another output");
+                    return Err(HostError::new(ErrorKind::AlreadyExists, message));
+                }
+                let token = TOKENS.fetch_add(1, Ordering::Relaxed);
+                let folder =
+                    Path::new(&path).with_file_name(format!(".staging-{}-{token}", std::process::id()));
+                fs::create_dir_all(&folder).map_err(failed(&path))?;
+                self.outputs.insert(token, Staging(folder));
+                return Ok(Reply::Output(Output { path, token }));
+            }
+            Operation::Publish { output, files } => {
+                publish(self.staging(&output)?, files, &output.path).map_err(failed(&output.path))?;
+                self.outputs.remove(&output.token)
+            }
+            Operation::Abort(output) => self.outputs.remove(&output.token),
+        };
+        Ok(Reply::Done)
+    }
+}
+
+fn publish(staging: &Path, files: Vec<(String, Staged)>, path: &str) -> io::Result<()> {
+    let ready = staging.join("ready");
+    fs::create_dir(&ready)?;
+    for (name, staged) in files {
+        fs::rename(staging.join(staged.0), ready.join(name))?;
+    }
+    File::create(ready.join("_SUCCESS"))?;
+    fs::rename(ready, path)
+}
+
+pub fn list(path: &str) -> Result<Vec<FileInfo>, HostError> {
+    let (mut files, mut left) = (Vec::new(), vec![PathBuf::from(path)]);
+    while let Some(next) = left.pop() {
+        let path = next.to_string_lossy();
+        let metadata = fs::metadata(&next).map_err(failed(&path))?;
+        if !metadata.is_dir() {
+            files.push(FileInfo { path: path.into(), bytes: metadata.len() });
+            continue;
+        }
+        for entry in fs::read_dir(&next).map_err(failed(&path))? {
+            let entry = entry.map_err(failed(&path))?;
+            if !entry.file_name().to_string_lossy().starts_with(['_', '.']) {
+                left.push(entry.path());
+            }
+        }
+    }
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(files)
+}
