@@ -85,6 +85,9 @@ pub enum Call {
     ForkInput,
     /// Sets the output of this fork.
     ForkOutput(ByteBuf),
+    /// Ends this fork at once, and drops its blocks. [`Event::ForkEnded`] gives these bytes as its
+    /// output. It is how a typed failure leaves a task from beneath the user's code.
+    Abandon(ByteBuf),
 
     /// Gives a [`Reply::Handle`] to `write` to. A block has sections, which may be written in any
     /// order, a piece at a time. The blocks of a fork that does not return are dropped.

@@ -1,5 +1,6 @@
 //! One thread's part in an application: who it is, what it has open, and the answers to its calls.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -66,7 +67,8 @@ impl Guest {
         Self::leave(cluster);
         let crash =
             |_| Exit::new(Cause::Crashed, guest.last_words.take().unwrap_or_else(|| "panicked".into()));
-        result.map(|()| guest.output.take()).map_err(crash)
+        let abandoned = |payload: Box<dyn Any + Send>| payload.downcast().map(|output| *output);
+        result.map(|()| guest.output.take()).or_else(abandoned).map_err(crash)
     }
 
     /// Takes the lock, or unwinds if this guest has been stopped.
@@ -93,7 +95,7 @@ impl Guest {
             Call::Describe | Call::Wait { .. } | Call::Connect(_) | Call::Send { .. } | Call::Fork(_) => {
                 self.fork.is_none()
             }
-            Call::ForkInput | Call::ForkOutput(_) => self.fork.is_some(),
+            Call::ForkInput | Call::ForkOutput(_) | Call::Abandon(_) => self.fork.is_some(),
             _ => true,
         }
     }
@@ -138,6 +140,13 @@ impl Guest {
                 return Ok(Reply::Bytes(self.fork.clone().map(|fork| fork.1).unwrap_or_default()));
             }
             Call::ForkOutput(bytes) => self.output.set(bytes),
+            Call::Abandon(bytes) => {
+                if let Some((fork, _)) = self.fork {
+                    state.storage.settle_blocks_of(fork, false);
+                }
+                drop(state);
+                resume_unwind(Box::new(bytes));
+            }
             Call::CreateBlock => return self.open(&mut state, Stream::new_block()),
             Call::Finish(handle) => {
                 let stream = self.streams.borrow_mut().remove(&handle).ok_or_else(|| not_open(handle))?;
