@@ -1,0 +1,368 @@
+//! Each typed method has a quick path for the tag it expects, and leaves the rest to `any`.
+
+#![allow(unsafe_code)]
+
+use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+
+use super::{Error, tag};
+
+type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy)]
+pub struct Decoder<'de> {
+    pub rest: &'de [u8],
+    /// The type asked for whatever comes next, as an untagged enum does before it guesses a variant.
+    pub guessed: bool,
+}
+
+#[cold]
+fn damaged() -> Error {
+    Error::new("its bytes are cut short or damaged")
+}
+
+#[cold]
+fn unread() -> Error {
+    Error::new("its Deserialize reads less than its Serialize wrote")
+}
+
+#[cold]
+fn unnamed_field_skipped() -> Error {
+    Error::new("skip_serializing_if left out a field that has no name; name the fields, or do not skip")
+}
+
+impl<'de> Decoder<'de> {
+    /// Takes the next tag if it lies in the range, and says how far in.
+    #[inline]
+    fn tag_in(&mut self, first: u8, last: u8) -> Option<usize> {
+        let (tag, rest) = self.rest.split_first().filter(|(tag, _)| (first..=last).contains(tag))?;
+        self.rest = rest;
+        Some(usize::from(tag - first))
+    }
+
+    #[inline]
+    fn tag_is(&mut self, tag: u8) -> bool {
+        self.tag_in(tag, tag).is_some()
+    }
+
+    #[inline]
+    fn bytes(&mut self, len: usize) -> Result<&'de [u8]> {
+        self.rest.split_off(..len).ok_or_else(damaged)
+    }
+
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (array, rest) = self.rest.split_first_chunk().ok_or_else(damaged)?;
+        self.rest = rest;
+        Ok(*array)
+    }
+
+    /// Takes the next value if it is an unsigned number that fits.
+    #[inline]
+    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let (&tag, rest) = self.rest.split_first()?;
+        let (number, rest) = match tag {
+            ..=tag::LAST_SMALL => (tag.into(), rest),
+            tag::UNSIGNED..=tag::LAST_UNSIGNED => {
+                let width = usize::from(tag - tag::UNSIGNED) + 1;
+                let number = match rest.first_chunk() {
+                    Some(word) => u64::from_le_bytes(*word) & (u64::MAX >> (64 - 8 * width)),
+                    None => last_number(rest.get(..width)?),
+                };
+                (number, rest.get(width..)?)
+            }
+            _ => return None,
+        };
+        let number = number.try_into().ok()?;
+        self.rest = rest;
+        Some(number)
+    }
+
+    #[inline]
+    fn expect_number<T: TryFrom<u64>>(&mut self) -> Result<T> {
+        self.number().ok_or_else(damaged)
+    }
+
+    /// Takes the start of a string or a sequence, if that is next.
+    #[inline]
+    fn header(&mut self, short: u8, last_short: u8, long: u8) -> Result<Option<usize>> {
+        match self.tag_in(short, last_short) {
+            None if self.tag_is(long) => self.expect_number().map(Some),
+            len => Ok(len),
+        }
+    }
+
+    #[inline]
+    fn text(&mut self, len: usize) -> Result<&'de str> {
+        let bytes = self.bytes(len)?;
+        if bytes.is_ascii() {
+            // SAFETY: ASCII is UTF-8. On short text this check is much the quicker of the two.
+            return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+        }
+        str::from_utf8(bytes).map_err(|_| damaged())
+    }
+
+    #[inline]
+    fn seq<V: Visitor<'de>, const OPEN: bool>(&mut self, left: usize, visitor: V) -> Result<V::Value> {
+        let mut items = Items::<OPEN> { decoder: self, left };
+        let value = visitor.visit_seq(&mut items)?;
+        items.finish().map(|()| value)
+    }
+
+    #[inline]
+    fn map<V: Visitor<'de>, const OPEN: bool>(&mut self, left: usize, visitor: V) -> Result<V::Value> {
+        let mut items = Items::<OPEN> { decoder: self, left };
+        let value = visitor.visit_map(&mut items)?;
+        items.finish().map(|()| value)
+    }
+
+    /// On a copy, so that the quick paths can keep the decoder in registers.
+    #[inline]
+    fn otherwise<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
+        let mut copy = *self;
+        let value = copy.any(visitor);
+        *self = copy;
+        value
+    }
+
+    /// Fields without names must all be there, or the others would move up.
+    #[inline]
+    fn fields<V: Visitor<'de>>(&mut self, declared: usize, visitor: V) -> Result<V::Value> {
+        match self.header(tag::SHORT_SEQ, tag::LAST_SHORT_SEQ, tag::SEQ)? {
+            Some(len) if len < declared => Err(unnamed_field_skipped()),
+            Some(len) => self.seq::<V, false>(len, visitor),
+            None => self.otherwise(visitor),
+        }
+    }
+
+    #[inline(never)]
+    fn any<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
+        if let Some(number) = self.number() {
+            return visitor.visit_u64(number);
+        } else if let Some(len) = self.header(tag::SHORT_STR, tag::LAST_SHORT_STR, tag::STR)? {
+            return visitor.visit_borrowed_str(self.text(len)?);
+        } else if let Some(len) = self.header(tag::SHORT_SEQ, tag::LAST_SHORT_SEQ, tag::SEQ)? {
+            return self.seq::<V, false>(len, visitor);
+        }
+        match self.array::<1>()?[0] {
+            tag::NEGATIVE => visitor.visit_i64(!self.expect_number::<i64>()?),
+            tag::U128 => visitor.visit_u128(u128::from_le_bytes(self.array()?)),
+            tag::I128 => visitor.visit_i128(i128::from_le_bytes(self.array()?)),
+            tag::F32 => visitor.visit_f32(f32::from_le_bytes(self.array()?)),
+            tag::F64 => visitor.visit_f64(f64::from_le_bytes(self.array()?)),
+            tag::CHAR => visitor.visit_char(char::from_u32(self.expect_number()?).ok_or_else(damaged)?),
+            tag::FALSE => visitor.visit_bool(false),
+            tag::TRUE => visitor.visit_bool(true),
+            tag::UNIT => visitor.visit_unit(),
+            tag::NONE => visitor.visit_none(),
+            tag::SOME => visitor.visit_some(self),
+            tag::BYTES => visitor.visit_borrowed_bytes(self.expect_number().and_then(|len| self.bytes(len))?),
+            tag::MAP => self.expect_number().and_then(|len| self.map::<V, false>(len, visitor)),
+            tag::OPEN_SEQ => self.seq::<V, true>(1, visitor),
+            tag::OPEN_MAP => self.map::<V, true>(1, visitor),
+            _ => Err(damaged()),
+        }
+    }
+}
+
+#[cold]
+fn last_number(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+macro_rules! integers {
+    ($($method:ident $visit:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            match self.number() {
+                Some(number) => visitor.$visit(number),
+                None => self.otherwise(visitor),
+            }
+        }
+    )*};
+}
+
+macro_rules! same_as {
+    ($target:ident: $($method:ident($($unused:ty),*))*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value> {
+            self.$target(visitor)
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for &mut Decoder<'de> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.guessed = true;
+        self.otherwise(visitor)
+    }
+
+    integers! {
+        deserialize_u8 visit_u8 deserialize_u16 visit_u16 deserialize_u32 visit_u32 deserialize_u64 visit_u64
+        deserialize_i8 visit_i8 deserialize_i16 visit_i16 deserialize_i32 visit_i32 deserialize_i64 visit_i64
+    }
+
+    same_as!(deserialize_str: deserialize_string() deserialize_identifier());
+    same_as!(deserialize_seq: deserialize_tuple(usize));
+    same_as! {
+        otherwise: deserialize_bool() deserialize_char() deserialize_u128() deserialize_i128() deserialize_bytes()
+        deserialize_byte_buf() deserialize_unit() deserialize_unit_struct(&str) deserialize_map()
+        deserialize_struct(&str, &[&str]) deserialize_ignored_any()
+    }
+
+    #[inline]
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.tag_is(tag::F32) {
+            visitor.visit_f32(f32::from_le_bytes(self.array()?))
+        } else {
+            self.otherwise(visitor)
+        }
+    }
+
+    #[inline]
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.tag_is(tag::F64) {
+            visitor.visit_f64(f64::from_le_bytes(self.array()?))
+        } else {
+            self.otherwise(visitor)
+        }
+    }
+
+    #[inline]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.header(tag::SHORT_STR, tag::LAST_SHORT_STR, tag::STR)? {
+            Some(len) => visitor.visit_borrowed_str(self.text(len)?),
+            None => self.otherwise(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.header(tag::SHORT_SEQ, tag::LAST_SHORT_SEQ, tag::SEQ)? {
+            Some(len) => self.seq::<V, false>(len, visitor),
+            None => self.otherwise(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, len: usize, visitor: V) -> Result<V::Value> {
+        self.fields(len, visitor)
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.tag_is(tag::NONE) {
+            return visitor.visit_none();
+        }
+        // A `serialize_with` function may write the bare value.
+        self.tag_is(tag::SOME);
+        visitor.visit_some(self)
+    }
+
+    #[inline]
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+        if let Some(len) = self.header(tag::SHORT_STR, tag::LAST_SHORT_STR, tag::STR)? {
+            visitor.visit_enum(self.text(len)?.into_deserializer())
+        } else if let [tag::MAP, 1, rest @ ..] = self.rest {
+            self.rest = rest;
+            visitor.visit_enum(self)
+        } else {
+            self.otherwise(visitor)
+        }
+    }
+}
+
+/// For an `OPEN` collection, `left` is 1 until its end has been taken.
+struct Items<'a, 'de, const OPEN: bool> {
+    decoder: &'a mut Decoder<'de>,
+    left: usize,
+}
+
+impl<'de, const OPEN: bool> Items<'_, 'de, OPEN> {
+    #[inline]
+    fn next<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        if self.left == 0 || OPEN && self.decoder.tag_is(tag::END) {
+            self.left = 0;
+            return Ok(None);
+        }
+        self.left -= usize::from(!OPEN);
+        seed.deserialize(&mut *self.decoder).map(Some)
+    }
+
+    #[inline]
+    fn hint(&self) -> Option<usize> {
+        (!OPEN).then_some(self.left.min(self.decoder.rest.len()))
+    }
+
+    #[inline]
+    fn finish(self) -> Result<()> {
+        if self.left == 0 || OPEN && self.decoder.tag_is(tag::END) { Ok(()) } else { Err(unread()) }
+    }
+}
+
+impl<'de, const OPEN: bool> de::SeqAccess<'de> for Items<'_, 'de, OPEN> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        self.next(seed)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> Option<usize> {
+        self.hint()
+    }
+}
+
+impl<'de, const OPEN: bool> de::MapAccess<'de> for Items<'_, 'de, OPEN> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        self.next(seed)
+    }
+
+    #[inline]
+    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value> {
+        seed.deserialize(&mut *self.decoder)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> Option<usize> {
+        self.hint()
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for &mut Decoder<'de> {
+    type Error = Error;
+    type Variant = Self;
+
+    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<(T::Value, Self)> {
+        Ok((seed.deserialize(&mut *self)?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for &mut Decoder<'de> {
+    type Error = Error;
+
+    fn unit_variant(self) -> Result<()> {
+        de::Deserialize::deserialize(self)
+    }
+
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value> {
+        seed.deserialize(self)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        self.fields(len, visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value> {
+        self.otherwise(visitor)
+    }
+}

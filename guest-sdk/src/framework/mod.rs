@@ -1,0 +1,47 @@
+//! Write an ApplicationMaster: a program that asks the cluster for containers and runs things in them.
+//!
+//! Its `main` calls [`ApplicationMaster::register`], handles [`Event`]s, and ends with
+//! [`ApplicationMaster::unregister`]. Run it with `nmhost submit --framework AM.wasm`.
+
+mod asks;
+mod master;
+#[cfg(test)]
+mod tests;
+
+use nmhost_protocol::abi::{self, HostError};
+pub use nmhost_protocol::master::{Grant, Launch};
+pub use nmhost_protocol::settings::{BadSetting, Settings};
+pub use nmhost_protocol::{AttemptId, Cause, ContainerId, Exit, NodeId, Resources};
+
+pub use self::master::ApplicationMaster;
+
+/// News from the cluster.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The container is yours, to [start](ApplicationMaster::start) or [release](ApplicationMaster::release).
+    Granted(Grant),
+    /// Comes once for every grant, whether it ran, could not start, was released or was lost.
+    Completed { container: ContainerId, exit: Exit },
+    /// The cluster will never grant what is still asked for of this size.
+    Refused { resources: Resources, reason: String },
+}
+
+/// What a master within this crate waits for.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Cluster(Event),
+    /// Whatever does not concern the channels to the ResourceManager and the nodes.
+    Host(abi::Event),
+}
+
+/// The master cannot reach the cluster, or is not allowed to.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    fn host(error: HostError) -> Self {
+        Self(error.message)
+    }
+}

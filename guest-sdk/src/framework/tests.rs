@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+use nmhost_protocol::abi::{self, Address};
+use nmhost_protocol::master::FromNode;
+use nmhost_protocol::wire;
+
+use super::{ApplicationMaster, Cause, Event, Exit, Grant, Input, Launch, Resources, Settings};
+use crate::sys::{self, native};
+
+const SIZE: Resources = Resources { memory: 1 << 20, cores: 1 };
+
+/// Runs a master, whose containers idle, and fails unless it unregisters with success.
+fn run(master: fn()) {
+    let executor = || loop {
+        sys::wait(None).unwrap();
+    };
+    let _guard = native::start(native::Entries { master, executor, task: |_| {} }, Settings::default());
+    let channel = sys::connect(Address::Master).unwrap();
+    assert_eq!(sys::wait(None).unwrap(), [abi::Event::Closed { channel, error: None }]);
+}
+
+/// Takes the driver's channel out of the way, and keeps it open.
+fn register() -> ApplicationMaster {
+    let mut master = ApplicationMaster::register().unwrap();
+    assert!(matches!(master.next_input(None), Ok(Some(Input::Host(abi::Event::Accepted { .. })))));
+    master
+}
+
+fn start_one(master: &mut ApplicationMaster) -> Grant {
+    master.ask(SIZE, 1);
+    let Ok(Event::Granted(grant)) = master.next_event() else { panic!("no grant") };
+    master.start(&grant, Launch::default()).unwrap();
+    grant
+}
+
+fn next_exit(master: &mut ApplicationMaster) -> Exit {
+    let Ok(Event::Completed { exit, .. }) = master.next_event() else { panic!("no completion") };
+    exit
+}
+
+#[test]
+fn asks_add_up_and_can_be_withdrawn() {
+    run(|| {
+        let mut master = register();
+        let grants = |master: &mut ApplicationMaster| {
+            std::iter::from_fn(|| master.next_event_within(Duration::ZERO).unwrap()).count()
+        };
+        master.ask(SIZE, 2);
+        master.ask(SIZE, 1);
+        assert_eq!(grants(&mut master), 3);
+        master.ask(SIZE, 5);
+        master.withdraw(SIZE);
+        master.ask(SIZE, 1);
+        assert_eq!(grants(&mut master), 1);
+        master.unregister(Exit::with_code(0));
+    });
+}
+
+#[test]
+fn a_start_that_fails_completes_with_its_reason() {
+    run(|| {
+        let mut master = register();
+        let grant = start_one(&mut master);
+        assert!(master.start(&grant, Launch::default()).is_err());
+        let message =
+            wire::encode(&FromNode::Refused { container: grant.container, reason: "full".into() }).into();
+        master.handle(abi::Event::Message { channel: master.nodes[&grant.node], message }).unwrap();
+        assert_eq!(next_exit(&mut master), Exit::new(Cause::Refused, "full"));
+
+        let grant = start_one(&mut master);
+        master
+            .handle(abi::Event::Closed { channel: master.nodes[&grant.node], error: Some("reset".into()) })
+            .unwrap();
+        assert_eq!(next_exit(&mut master).cause, Cause::Lost);
+        master.unregister(Exit::with_code(0));
+    });
+}
+
+#[test]
+fn messages_of_unknown_kinds_are_skipped() {
+    run(|| {
+        let mut master = register();
+        let message = wire::encode(&serde_json::json!({"Preempting": [1]})).into();
+        master.handle(abi::Event::Message { channel: master.resource_manager, message }).unwrap();
+        let grant = start_one(&mut master);
+        master.release(grant.container);
+        assert_eq!(next_exit(&mut master).cause, Cause::Killed);
+        master.unregister(Exit::with_code(0));
+    });
+}
+
+#[test]
+fn a_program_that_is_no_master_is_told_how_to_be_one() {
+    let error = ApplicationMaster::register().err().unwrap().to_string();
+    assert!(error.ends_with("nmhost submit --framework"), "{error}");
+}
