@@ -1,0 +1,178 @@
+//! One instance's heap.
+//!
+//! ```text
+//! | the driver's memory | nursery | chunks, some of them slabs | top |
+//!                       ^ base    ^ floor
+//! ```
+//!
+//! Only a fork has the first two. It frees nothing in them: to write there would copy a page that is
+//! shared. The nursery packs its first small blocks side by side, so that a short task touches a page or
+//! two, and not a slab of every size.
+
+use super::chunks::{self, Chunks};
+use super::memory::{Address, Memory, PAGE};
+use super::slabs::{self, SLAB, Slabs};
+
+const NURSERY: u32 = 32 << 10;
+/// Chunks from this span up are worth closing the slabs for, before the memory grows.
+const LARGE: u32 = 256 << 10;
+
+pub struct Arena<M> {
+    pub memory: M,
+    base: Address,
+    floor: Address,
+    /// What is left of the nursery runs from here to the floor.
+    nursery: Address,
+    live: u32,
+    slabs: Slabs,
+    chunks: Chunks,
+}
+
+/// Where a block of some layout goes, and the bytes that it takes there.
+#[derive(Clone, Copy, PartialEq)]
+enum Fit {
+    Small(u32),
+    Chunk(u32),
+}
+
+impl Fit {
+    #[inline]
+    fn of(size: u32, align: u32) -> Self {
+        if size <= slabs::LARGEST && align <= slabs::BLOCKS {
+            let spare = (align - 1) | (slabs::STEP - 1);
+            Self::Small((size + spare) & !spare)
+        } else {
+            Self::Chunk(chunks::span_for(size))
+        }
+    }
+
+    #[inline]
+    fn bytes(self) -> u32 {
+        let (Self::Small(bytes) | Self::Chunk(bytes)) = self;
+        bytes
+    }
+}
+
+/// Sizes and alignments are those of `GlobalAlloc`, and so is the address 0 for a failure.
+impl<M: Memory> Arena<M> {
+    pub const fn new(memory: M) -> Self {
+        Self { memory, base: 0, floor: 0, nursery: 0, live: 0, slabs: Slabs::EMPTY, chunks: Chunks::EMPTY }
+    }
+
+    /// Forgets the driver's heap, and starts again above it.
+    pub fn enter_fork(&mut self, snapshot_pages: u32) {
+        let [base, end] =
+            [snapshot_pages, self.memory.pages()].map(|pages| pages.min(u32::MAX / PAGE) * PAGE);
+        (self.slabs, self.chunks) = (Slabs::EMPTY, Chunks::EMPTY);
+        if base < end {
+            self.chunks.add(&mut self.memory, base, end);
+        }
+        let nursery = self.take_chunk(NURSERY, 1);
+        (self.nursery, self.floor) = nursery.map_or((base, base), |at| (at, at + NURSERY - chunks::HEADER));
+        (self.base, self.live) = (base, 0);
+    }
+
+    pub fn live_bytes(&self) -> u32 {
+        self.live
+    }
+
+    #[inline]
+    pub fn allocate(&mut self, size: u32, align: u32) -> Address {
+        if let Fit::Small(size) = Fit::of(size, align)
+            && let Some(block) = self.slabs.take(&self.memory, size)
+        {
+            self.live += size;
+            return block;
+        }
+        self.allocate_slowly(size, align)
+    }
+
+    pub fn allocate_zeroed(&mut self, size: u32, align: u32) -> Address {
+        let untouched = self.chunks.untouched();
+        let block = self.allocate(size, align);
+        if block != 0 {
+            let is_small = matches!(Fit::of(size, align), Fit::Small(_));
+            self.memory.zero(block, if is_small { size } else { size.min(untouched.saturating_sub(block)) });
+        }
+        block
+    }
+
+    #[inline]
+    pub fn free(&mut self, block: Address, size: u32, align: u32) {
+        match Fit::of(size, align) {
+            Fit::Small(size) if block >= self.floor => {
+                self.live -= size;
+                self.slabs.free(&mut self.memory, &mut self.chunks, block, size);
+            }
+            fit => self.free_slowly(block, fit.bytes()),
+        }
+    }
+
+    pub fn reallocate(&mut self, block: Address, size: u32, align: u32, new_size: u32) -> Address {
+        let keep = size.min(new_size);
+        match (Fit::of(size, align), Fit::of(new_size, align)) {
+            (old, new) if old == new && block >= self.base => return block,
+            (Fit::Chunk(old), Fit::Chunk(new)) if block >= self.floor => {
+                if let Some(block) = self.chunks.resize(&mut self.memory, block, new, align, keep) {
+                    self.live = self.live - old + new;
+                    return block;
+                }
+            }
+            _ => {}
+        }
+        let moved = self.allocate(new_size, align);
+        if moved != 0 {
+            self.memory.copy(block, moved, keep);
+            self.free(block, size, align);
+        }
+        moved
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(&mut self, size: u32, align: u32) -> Address {
+        let fit = Fit::of(size, align);
+        let block = match fit {
+            Fit::Small(size) => {
+                self.take_from_nursery(size, align).or_else(|| self.take_from_next_slab(size))
+            }
+            Fit::Chunk(span) => self.take_chunk(span, align),
+        };
+        block.inspect(|_| self.live += fit.bytes()).unwrap_or(0)
+    }
+
+    #[inline(never)]
+    fn free_slowly(&mut self, block: Address, bytes: u32) {
+        if block >= self.base {
+            self.live -= bytes;
+        }
+        if block >= self.floor {
+            self.chunks.free(&mut self.memory, block);
+        }
+    }
+
+    fn take_from_nursery(&mut self, size: u32, align: u32) -> Option<Address> {
+        let block = (self.nursery + align - 1) & !(align - 1);
+        (block + size <= self.floor).then(|| {
+            self.nursery = block + size;
+            block
+        })
+    }
+
+    fn take_from_next_slab(&mut self, size: u32) -> Option<Address> {
+        if !self.slabs.reopen(&mut self.memory, size) {
+            let slab = self.take_chunk(SLAB, SLAB)?;
+            self.slabs.open(&mut self.memory, slab, size);
+        }
+        self.slabs.take(&self.memory, size)
+    }
+
+    fn take_chunk(&mut self, span: u32, align: u32) -> Option<Address> {
+        let Self { memory, slabs, chunks, .. } = self;
+        let mut chunk = chunks.take(memory, span, align);
+        if chunk.is_none() && span >= LARGE {
+            slabs.close_all(memory, chunks);
+            chunk = chunks.take(memory, span, align);
+        }
+        chunk.or_else(|| chunks.grow_for(memory, span, align).then(|| chunks.take(memory, span, align))?)
+    }
+}
