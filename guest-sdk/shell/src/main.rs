@@ -1,1 +1,82 @@
-fn main() {}
+//! DistributedShell: runs one WASI program in many containers. Its own arguments are the program's.
+
+mod tally;
+
+use std::error::Error;
+
+use nmhost_protocol::settings;
+use nmhost_protocol::units::MIB;
+use nmhost_sdk::framework::{ApplicationMaster, Cause, Event, Exit, Launch, Resources, Settings};
+
+use self::tally::{Next, Tally};
+
+const DEFAULT_MEMORY: u64 = 256 * MIB;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut master = ApplicationMaster::register()?;
+    let exit = match Request::read(master.settings()) {
+        Ok(request) => run(&mut master, request)?,
+        Err(error) => Exit { code: 2, ..Exit::new(Cause::Refused, error.to_string()) },
+    };
+    master.unregister(exit)
+}
+
+struct Request {
+    program: String,
+    containers: u64,
+    size: Resources,
+    retries: u32,
+}
+
+impl Request {
+    fn read(given: &Settings) -> Result<Self, Box<dyn Error>> {
+        Ok(Self {
+            program: given
+                .get(settings::SHELL_PROGRAM)
+                .ok_or("no program is named; use nmhost shell")?
+                .into(),
+            containers: given.number(settings::SHELL_CONTAINERS)?.unwrap_or(1),
+            size: Resources {
+                memory: given.size(settings::SHELL_MEMORY, MIB)?.unwrap_or(DEFAULT_MEMORY),
+                cores: given.number(settings::SHELL_CORES)?.unwrap_or(1),
+            },
+            retries: given.number(settings::SHELL_RETRIES)?.unwrap_or(0),
+        })
+    }
+}
+
+fn run(master: &mut ApplicationMaster, request: Request) -> Result<Exit, Box<dyn Error>> {
+    let launch = Launch {
+        module: Some(request.program),
+        args: std::env::args().skip(1).collect(),
+        foreground: true,
+        ..Launch::default()
+    };
+    let mut tally = Tally::new(request.containers, request.retries);
+    let mut reported = 0;
+    // Asking for all at once lets the ResourceManager fill each gap without a word from here.
+    master.ask(request.size, request.containers);
+    while !tally.is_complete() {
+        match master.next_event()? {
+            Event::Granted(grant) => match tally.handle_grant(grant.container) {
+                Some(id) => {
+                    let env = vec![("YARN_SHELL_ID".into(), id.to_string())];
+                    master.start(&grant, Launch { env, ..launch.clone() })?;
+                }
+                None => master.release(grant.container),
+            },
+            Event::Completed { container, exit } => match tally.handle_completion(container, exit) {
+                Next::Ask => master.ask(request.size, 1),
+                Next::Stop(exit) => return Ok(exit),
+                Next::Wait if tally.percent() > reported => {
+                    reported = tally.percent();
+                    master.report_progress(reported as f32 / 100.0);
+                }
+                Next::Wait => {}
+            },
+            Event::Refused { reason, .. } => return Ok(Exit::new(Cause::Refused, reason)),
+            _ => {}
+        }
+    }
+    Ok(tally.outcome())
+}

@@ -1,0 +1,171 @@
+//! Which copies of the program wait, run and have ended. Only those under way take memory.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use nmhost_sdk::framework::{Cause, ContainerId, Exit};
+
+/// Losing a node is no fault of the program and uses up no retry, but it cannot go on for ever.
+const MAX_LOSSES: u32 = 10;
+
+pub struct Tally {
+    total: u64,
+    retries: u32,
+    begun: u64,
+    ended: u64,
+    running: BTreeMap<ContainerId, Run>,
+    again: VecDeque<Run>,
+    failed: u64,
+    first_failure: Option<Exit>,
+}
+
+/// One `YARN_SHELL_ID`, over all the containers that it takes.
+struct Run {
+    id: u64,
+    failures: u32,
+    losses: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Wait,
+    /// One more container is needed.
+    Ask,
+    /// The others would fail alike.
+    Stop(Exit),
+}
+
+impl Tally {
+    pub fn new(total: u64, retries: u32) -> Self {
+        Self {
+            total,
+            retries,
+            begun: 0,
+            ended: 0,
+            running: BTreeMap::new(),
+            again: VecDeque::new(),
+            failed: 0,
+            first_failure: None,
+        }
+    }
+
+    /// Gives the id to run in the container, or `None` if it is not needed.
+    pub fn handle_grant(&mut self, container: ContainerId) -> Option<u64> {
+        let run = self.again.pop_front().or_else(|| {
+            (self.begun < self.total).then(|| self.begun += 1)?;
+            Some(Run { id: self.begun, failures: 0, losses: 0 })
+        })?;
+        Some(self.running.entry(container).or_insert(run).id)
+    }
+
+    pub fn handle_completion(&mut self, container: ContainerId, exit: Exit) -> Next {
+        let Some(mut run) = self.running.remove(&container) else { return Next::Wait };
+        match exit.cause {
+            Cause::BadModule => return Next::Stop(exit),
+            Cause::Lost => run.losses += 1,
+            _ => run.failures += 1,
+        }
+        if !exit.is_success() {
+            if run.failures <= self.retries && run.losses <= MAX_LOSSES {
+                self.again.push_back(run);
+                return Next::Ask;
+            }
+            self.failed += 1;
+            self.first_failure.get_or_insert_with(|| explain(&run, container, exit));
+        }
+        self.ended += 1;
+        Next::Wait
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.ended == self.total
+    }
+
+    pub fn percent(&self) -> u64 {
+        self.ended * 100 / self.total
+    }
+
+    /// Success, or how the first to fail for good ended.
+    pub fn outcome(self) -> Exit {
+        let Some(mut exit) = self.first_failure else { return Exit::with_code(0) };
+        if self.total > 1 {
+            exit.message =
+                format!("{} of {} containers failed; first, {}", self.failed, self.total, exit.message);
+        }
+        exit
+    }
+}
+
+fn explain(run: &Run, container: ContainerId, exit: Exit) -> Exit {
+    let tries = match run.failures + run.losses {
+        1 => String::new(),
+        tries => format!(", try {tries}"),
+    };
+    let what = Exit { backtrace: String::new(), ..exit.clone() };
+    Exit { message: format!("{container} (YARN_SHELL_ID {}{tries}): {what}", run.id), ..exit }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs on a cluster with `room` for so many at once. Gives the outcome, and the ids as they started.
+    fn simulate(mut tally: Tally, room: usize, mut program: impl FnMut(u64) -> Exit) -> (Exit, Vec<u64>) {
+        let mut container: ContainerId = "container_1_0001_01_000001".parse().unwrap();
+        let (mut asked, mut running, mut started) = (tally.total, VecDeque::new(), Vec::new());
+        while !tally.is_complete() {
+            while asked > 0 && running.len() < room {
+                asked -= 1;
+                container.number += 1;
+                let id = tally.handle_grant(container).unwrap();
+                started.push(id);
+                running.push_back((container, program(id)));
+            }
+            let (container, exit) = running.pop_front().unwrap();
+            match tally.handle_completion(container, exit) {
+                Next::Wait => {}
+                Next::Ask => asked += 1,
+                Next::Stop(exit) => return (exit, started),
+            }
+        }
+        assert_eq!((asked, tally.handle_grant(container)), (0, None));
+        (tally.outcome(), started)
+    }
+
+    #[test]
+    fn every_id_runs_once_however_many_fit() {
+        for (total, room) in [(0, 1), (1, 5), (10_000, 2), (10_000, 8000)] {
+            let (exit, started) = simulate(Tally::new(total, 3), room, |_| Exit::with_code(0));
+            assert!(exit.is_success() && started.into_iter().eq(1..=total));
+        }
+    }
+
+    #[test]
+    fn the_first_to_fail_for_good_gives_the_exit_and_the_others_still_run() {
+        let program = |id| Exit::with_code([0, 7, 9, 0][id as usize - 1]);
+        let (exit, started) = simulate(Tally::new(4, 1), 1, program);
+        assert_eq!((exit.code, started), (7, vec![1, 2, 2, 3, 3, 4]));
+        assert_eq!(
+            exit.message,
+            "2 of 4 containers failed; first, container_1_0001_01_000004 (YARN_SHELL_ID 2, try 2): \
+             exited with code 7"
+        );
+    }
+
+    #[test]
+    fn a_retry_that_succeeds_is_a_success() {
+        let mut exits = [Exit::new(Cause::Crashed, "trap"), Exit::with_code(0)].into_iter();
+        assert!(simulate(Tally::new(1, 1), 1, |_| exits.next().unwrap()).0.is_success());
+    }
+
+    #[test]
+    fn a_lost_container_runs_again_without_a_retry_but_not_for_ever() {
+        let (exit, started) = simulate(Tally::new(1, 0), 1, |_| Exit::new(Cause::Lost, "gone"));
+        assert_eq!((exit.code, started.len()), (125, 1 + MAX_LOSSES as usize));
+    }
+
+    #[test]
+    fn a_module_that_cannot_run_stops_everything() {
+        let (exit, started) = simulate(Tally::new(100, 5), 2, |_| Exit::new(Cause::BadModule, "no main"));
+        assert_eq!((exit.code, started), (126, vec![1, 2]));
+    }
+}
