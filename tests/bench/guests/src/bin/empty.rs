@@ -1,0 +1,3 @@
+//! The sandbox's `/bin/true`.
+
+fn main() {}
