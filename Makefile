@@ -1,0 +1,50 @@
+# Every target sets up what it needs. NMHOST names a binary to use in place of building one.
+
+# Host crates are the workspace's default members. These are built apart from them, so that their
+# dependencies' features never cause a rebuild of Wasmtime.
+GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples
+TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests
+
+LINTERS := target/linters
+SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
+PYTHON_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env python3' -- ':!*.py')
+
+.PHONY: demo test bench lint release wasip1 wasip2
+.NOTPARALLEL:
+
+demo: release
+	@tests/demo
+
+# `build --all-targets` gives the suite its binary with the features that `test` uses.
+test: wasip1 wasip2
+	cargo build --locked --all-targets
+	cargo test --locked
+	cargo test --locked $(GUESTS)
+
+bench: release
+	tests/bench/run
+
+lint: wasip1 $(LINTERS)/installed
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets $(GUESTS) -- -D warnings
+	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
+	$(LINTERS)/bin/ruff check tests
+	$(LINTERS)/bin/ruff format --check tests
+	for script in $(PYTHON_SCRIPTS); do $(LINTERS)/bin/mypy --config-file tests/mypy.ini $$script || exit; done
+	shellcheck $(SHELL_SCRIPTS)
+
+release: wasip1
+	$(if $(NMHOST),,cargo build --locked --release)
+
+wasip1:
+	rustup target add wasm32-wasip1
+
+# Without it the suite leaves out its tests of components, and says so. In CI they fail.
+wasip2:
+	rustup target add wasm32-wasip2 || echo "WARNING: no wasm32-wasip2 target, so WASI 0.2 programs are NOT TESTED" >&2
+
+$(LINTERS)/installed: tests/linters.txt
+	python3 -m venv $(LINTERS)
+	$(LINTERS)/bin/pip install --quiet --requirement $<
+	touch $@
