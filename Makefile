@@ -31,7 +31,8 @@ lint: wasip1 $(LINTERS)/installed
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(LINTERS)/bin/ruff check tests
 	$(LINTERS)/bin/ruff format --check tests
-	for script in $(PYTHON_SCRIPTS); do $(LINTERS)/bin/mypy --config-file tests/mypy.ini $$script || exit; done
+	for script in $(PYTHON_SCRIPTS); do \
+	  MYPYPATH=$$(dirname $$script) $(LINTERS)/bin/mypy --config-file tests/mypy.ini $$script || exit; done
 	shellcheck $(SHELL_SCRIPTS)
 
 release: wasip1
