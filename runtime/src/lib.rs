@@ -1,1 +1,31 @@
+//! One Wasmtime sandbox: compile cache, limits, WASI grants, snapshot and fork. It knows no cluster.
+//!
+//! A [`Runtime`] turns a module into a [`Program`]. A [`Sandbox`] is one container: it runs programs,
+//! and forks of their [`Snapshot`]s, under one set of [`Limits`]. Guests reach the files of a
+//! [`Namespace`] through WASI, and everything else through a [`Host`].
 
+mod abi;
+mod compile;
+mod engine;
+mod files;
+mod limits;
+mod memory;
+mod module;
+mod runtime;
+mod sandbox;
+mod snapshot;
+mod threads;
+mod wasi;
+
+pub use abi::{Abi, Guest, Host, Stop, Transfer};
+pub use compile::{CompilerConfig, Program, compiler_main};
+pub use files::{Namespace, Resolved};
+pub use limits::{Charge, Limit, LimitExceeded, Limits};
+#[doc(hidden)]
+pub use module::rewritten;
+pub use module::{BadModule, MAX_MODULE_BYTES, ModuleInfo, inspect};
+pub use runtime::{Runtime, RuntimeConfig};
+pub use sandbox::{Ending, ForkStart, Outcome, Running, Sandbox, SandboxConfig, Start};
+pub use snapshot::{Snapshot, SnapshotReceiver};
+pub use threads::Spawned;
+pub use wasi::{Output, Stream};

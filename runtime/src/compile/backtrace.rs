@@ -1,0 +1,103 @@
+//! Backtraces with names, files and lines.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::ops::Range;
+
+use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
+use wasmparser::{Parser, Payload};
+use wasmtime::FrameInfo;
+
+use crate::module::printable;
+
+const MAX_NAME: usize = 200;
+/// Of the functions inlined into one frame, the innermost are shown.
+const MAX_INLINED: usize = 12;
+const MAX_SHOWN: usize = 64;
+
+fn demangle(name: &str) -> String {
+    // A mangled name can expand a great deal, so only a short one is tried.
+    let short = name.get(..name.floor_char_boundary(8 * MAX_NAME)).unwrap_or(name);
+    printable(&format!("{:#}", rustc_demangle::demangle(short)), MAX_NAME)
+}
+
+/// In the compiler process: a line of `offset<TAB>function<TAB>file:line` for each function at each
+/// offset, the innermost first.
+pub(super) fn locate(source: &[u8], offsets: &[usize]) -> wasmtime::Result<String> {
+    // A component holds several modules, each with its own code and DWARF.
+    let (mut report, mut code, mut sections) = (String::new(), 0..0, HashMap::new());
+    for payload in Parser::new(0).parse_all(source) {
+        match payload? {
+            Payload::CodeSectionStart { range, .. } => code = range,
+            Payload::CustomSection(section) => _ = sections.insert(section.name(), section.data()),
+            Payload::End(_) => {
+                let (code, sections) = (std::mem::take(&mut code), std::mem::take(&mut sections));
+                locate_in_module(code, &sections, offsets, &mut report)?;
+            }
+            _ => {}
+        }
+    }
+    Ok(report)
+}
+
+fn locate_in_module(
+    code: Range<usize>,
+    sections: &HashMap<&str, &[u8]>,
+    offsets: &[usize],
+    report: &mut String,
+) -> wasmtime::Result<()> {
+    let section = |id: SectionId| {
+        wasmtime::Result::<_>::Ok(EndianSlice::new(
+            sections.get(id.name()).copied().unwrap_or(&[]),
+            LittleEndian,
+        ))
+    };
+    let context = addr2line::Context::from_dwarf(Dwarf::load(section)?)?;
+    for offset in offsets.iter().filter(|offset| code.contains(offset)) {
+        let mut frames = context.find_frames((offset - code.start) as u64).skip_all_loads()?;
+        let mut lines = Vec::new();
+        while let Some(frame) = frames.next()? {
+            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let place = frame.location.and_then(|at| Some(format!("{}:{}", at.file?, at.line?)));
+            let place = printable(&place.unwrap_or_default(), 2 * MAX_NAME);
+            lines.push(format!("{offset}\t{}\t{place}\n", demangle(&name.unwrap_or_default())));
+        }
+        // The standard library's inlined helpers go first, so that the user's lines stay.
+        let mut excess = lines.len().saturating_sub(MAX_INLINED);
+        lines.retain(|line| {
+            let dropped = excess > 0 && line.contains("\t/rustc/");
+            excess -= usize::from(dropped);
+            !dropped
+        });
+        report.extend(lines.into_iter().take(MAX_INLINED));
+    }
+    Ok(())
+}
+
+/// `report` is from [`locate`], and may be empty.
+pub(super) fn render(frames: &[FrameInfo], report: &str) -> String {
+    let mut shown = Vec::new();
+    for frame in frames {
+        let own_name = frame.func_name().map_or_else(|| format!("function {}", frame.func_index()), demangle);
+        let prefix = format!("{}\t", frame.module_offset().unwrap_or(0));
+        let located = report.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once('\t'));
+        let mut inlined: Vec<_> =
+            located.map(|(name, place)| (printable(name, MAX_NAME + 3), place)).collect();
+        // The name section has the outermost function's full path, where line tables may not.
+        let place = inlined.pop().map_or("", |(_, place)| place);
+        shown.extend(inlined.into_iter().chain([(own_name, place)]));
+    }
+    // Rust marks where its own frames end and begin.
+    let find = |marker: &str| shown.iter().position(|(name, _)| name.contains(marker));
+    let start = find("__rust_end_short_backtrace").map_or(0, |index| index + 1);
+    let end = find("__rust_begin_short_backtrace").filter(|end| *end > start).unwrap_or(shown.len());
+
+    let mut text = String::new();
+    for (index, (name, place)) in shown[start..end].iter().take(MAX_SHOWN).enumerate() {
+        let _ = writeln!(text, "{index:>4}: {name}");
+        if !place.is_empty() {
+            let _ = writeln!(text, "          at {}", printable(place, 2 * MAX_NAME + 3));
+        }
+    }
+    text
+}

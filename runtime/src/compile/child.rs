@@ -1,0 +1,108 @@
+//! The compiler process.
+
+use std::env::{var, var_os};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::exit;
+use std::time::{Duration, SystemTime};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use wasmparser::{Parser, Payload};
+use wasmtime::{Result, format_err};
+
+use super::artifact::{self, Artifact};
+use super::backtrace;
+use super::launcher::{REFUSED, variable};
+use crate::engine::new_engine;
+use crate::module::{HOW_TO_BUILD, rewrite};
+use crate::{Abi, BadModule, MAX_MODULE_BYTES, inspect};
+
+/// Past this, the artifacts that were loaded longest ago are removed.
+const MAX_CACHE_BYTES: u64 = 4 << 30;
+/// A lock or unfinished file this old was left by a compiler that was killed.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+
+/// Does the one job that a [`Runtime`](crate::Runtime) started this process for, and exits.
+pub fn compiler_main() -> ! {
+    let Err(error) = work() else { exit(0) };
+    eprintln!("{error:#}");
+    exit(if error.is::<BadModule>() { REFUSED } else { 1 })
+}
+
+fn work() -> Result<()> {
+    let artifact =
+        var_os(variable::ARTIFACT).ok_or_else(|| format_err!("only nmhost starts the compiler"))?;
+    std::thread::spawn(|| {
+        let _ = io::stdin().read(&mut [0]);
+        exit(1)
+    });
+    for (resource, limit) in [(Resource::Data, var(variable::MEMORY)?.parse()?), (Resource::Core, 0)] {
+        let most = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(limit);
+        setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })?;
+    }
+    let artifact = Path::new(&artifact);
+    let Some(module) = var_os(variable::MODULE) else {
+        let offsets =
+            var(variable::OFFSETS)?.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        eprint!("{}", backtrace::locate(&Artifact::open(artifact)?.source()?, &offsets)?);
+        return Ok(());
+    };
+
+    // Processes that share the cache wait for each other. Losing the lock only costs a second compile.
+    let lock_path = artifact.with_extension("lock");
+    let lock = File::create(&lock_path)?;
+    lock.lock()?;
+    let compiled = if artifact.exists() { Ok(()) } else { compile(module.as_ref(), artifact) };
+    let _ = fs::remove_file(lock_path);
+    let _ = sweep(artifact);
+    compiled
+}
+
+fn compile(module: &Path, artifact: &Path) -> Result<()> {
+    let mut bytes = Vec::new();
+    let file = File::open(module)?;
+    bytes.try_reserve_exact(file.metadata()?.len().min(MAX_MODULE_BYTES + 1) as usize)?;
+    file.take(MAX_MODULE_BYTES + 1).read_to_end(&mut bytes)?;
+    let (import_prefix, version) =
+        (var(variable::IMPORT_PREFIX)?.leak(), var(variable::ABI_VERSION)?.parse()?);
+    let is_component = inspect(&bytes, &Abi { import_prefix, version, task_export: "" })?.is_component();
+
+    let engine = new_engine()?;
+    let rewritten = if is_component { None } else { Some(rewrite(&bytes)?) };
+    let (source, data) = rewritten.as_ref().map_or((&bytes, &[][..]), |(source, data)| (source, data));
+    let code =
+        if is_component { engine.precompile_component(source) } else { engine.precompile_module(source) };
+    let code = code.map_err(|error| match error.is::<wasmtime::OutOfMemory>() {
+        true => error,
+        false => BadModule(format!("this module is not valid here ({}); {HOW_TO_BUILD}", error.root_cause()))
+            .into(),
+    })?;
+    let is_line_table =
+        |payload| matches!(payload, Ok(Payload::CustomSection(it)) if it.name() == ".debug_line");
+    let has_lines = Parser::new(0).parse_all(source).any(is_line_table);
+    Ok(artifact::write(artifact, &code, is_component, data, if has_lines { source } else { &[] })?)
+}
+
+/// Keeps the cache within its size. Processes that have a removed file mapped are not disturbed.
+fn sweep(newest: &Path) -> io::Result<()> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(newest.parent().unwrap_or(newest))?.flatten() {
+        if let Ok(about) = entry.metadata() {
+            files.push((about.modified()?, about.blocks() * 512, entry.path()));
+        }
+    }
+    files.sort();
+    let mut total = 0;
+    for (used, size, path) in files.into_iter().rev() {
+        total += size;
+        let is_leftover = path.extension().is_some_and(|it| it == "lock")
+            || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"));
+        let evicted = path.extension() == newest.extension() && total > MAX_CACHE_BYTES && path != newest;
+        if evicted || (is_leftover && used + ABANDONED < SystemTime::now()) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Runs the compiler process, within its limits.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+
+use crate::module::printable;
+use crate::{Abi, BadModule};
+
+/// The child's orders travel in its environment, which leaves its arguments to the embedder.
+pub(super) mod variable {
+    pub const MEMORY: &str = "NMHOST_COMPILER_MEMORY";
+    pub const ARTIFACT: &str = "NMHOST_COMPILER_ARTIFACT";
+    /// To compile: the module's path, and the guest ABI.
+    pub const MODULE: &str = "NMHOST_COMPILER_MODULE";
+    pub const IMPORT_PREFIX: &str = "NMHOST_COMPILER_IMPORT_PREFIX";
+    pub const ABI_VERSION: &str = "NMHOST_COMPILER_ABI_VERSION";
+    /// To find source lines: offsets in the module, separated by spaces.
+    pub const OFFSETS: &str = "NMHOST_COMPILER_OFFSETS";
+}
+
+/// The child's exit code when its stderr says what is wrong with the module.
+pub(super) const REFUSED: i32 = 3;
+const MAX_REPORT: u64 = 256 << 10;
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct CompilerConfig {
+    /// With `args`, a command that calls [`compiler_main`](crate::compiler_main).
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    /// For one module, not counting its wait for a turn.
+    pub timeout: Duration,
+    /// Bytes, for one module.
+    pub memory: u64,
+    /// How many modules are compiled at once.
+    pub concurrency: usize,
+}
+
+pub(super) struct Launcher {
+    config: CompilerConfig,
+    compiling: Semaphore,
+    /// Apart from `compiling`, so that a backtrace never waits for a large module.
+    locating: Semaphore,
+}
+
+impl Launcher {
+    pub fn new(config: CompilerConfig) -> Self {
+        let turns = || Semaphore::new(config.concurrency.max(1));
+        Self { compiling: turns(), locating: turns(), config }
+    }
+
+    /// Dropping the future kills the compiler.
+    pub async fn compile(&self, module: &Path, artifact: &Path, abi: &Abi) -> Result<(), BadModule> {
+        let _turn = self.compiling.acquire().await;
+        let mut command = self.command(artifact);
+        command.env(variable::MODULE, module).env(variable::IMPORT_PREFIX, abi.import_prefix);
+        command.env(variable::ABI_VERSION, abi.version.to_string());
+        let CompilerConfig { timeout, memory, ref program, .. } = self.config;
+        let remedy = "build it with optimisations and smaller functions, or raise the limit";
+        Err(BadModule(match tokio::time::timeout(timeout, run(command)).await {
+            Ok(Ok((status, _))) if status.success() => return Ok(()),
+            Ok(Ok((status, report))) if status.code() == Some(REFUSED) => printable(report.trim(), 1000),
+            Ok(Ok((status, report))) if is_out_of_memory(status.signal(), &report) => {
+                format!("compiling this module needs more than the limit of {} MiB; {remedy}", memory >> 20)
+            }
+            Ok(Ok((status, report))) => {
+                format!("the compiler failed on this module ({status}): {}", printable(report.trim(), 500))
+            }
+            Ok(Err(error)) => format!("the compiler, {}, could not be run: {error}", program.display()),
+            Err(_) => format!("compiling this module takes longer than the limit of {timeout:?}; {remedy}"),
+        }))
+    }
+
+    /// The child's report on where `offsets` are in the source, if it gives one in time.
+    pub async fn locate(&self, artifact: &Path, offsets: &[usize]) -> Option<String> {
+        let mut command = self.command(artifact);
+        command.env(variable::OFFSETS, offsets.iter().map(|offset| format!("{offset} ")).collect::<String>());
+        let in_turn = async {
+            let _turn = self.locating.acquire().await;
+            run(command).await
+        };
+        let (status, report) = tokio::time::timeout(LOCATE_TIMEOUT, in_turn).await.ok()?.ok()?;
+        status.success().then_some(report)
+    }
+
+    fn command(&self, artifact: &Path) -> Command {
+        let mut command = Command::new(&self.config.program);
+        command.args(&self.config.args).env_clear().kill_on_drop(true);
+        command.env(variable::MEMORY, self.config.memory.to_string()).env(variable::ARTIFACT, artifact);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command
+    }
+}
+
+async fn run(mut command: Command) -> io::Result<(std::process::ExitStatus, String)> {
+    let mut child = command.spawn()?;
+    // The child leaves when this closes, so it does not outlive a node that is killed.
+    let _lifeline = child.stdin.take();
+    let mut report = Vec::new();
+    if let Some(stderr) = child.stderr.take() {
+        stderr.take(MAX_REPORT).read_to_end(&mut report).await?;
+    }
+    Ok((child.wait().await?, String::from_utf8_lossy(&report).into_owned()))
+}
+
+fn is_out_of_memory(signal: Option<i32>, report: &str) -> bool {
+    signal == Some(libc::SIGKILL) || report.contains("memory allocation") || report.contains("out of memory")
+}

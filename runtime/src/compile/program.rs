@@ -1,0 +1,151 @@
+//! A compiled module or component, linked and ready to instantiate.
+#![allow(unsafe_code)]
+
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use wasmtime::component::Component;
+use wasmtime::{Engine, ExternType, InstancePre, Module, ModuleExport, WasmBacktrace};
+use wasmtime_wasi::p2::bindings::CommandPre;
+
+use super::artifact::Artifact;
+use super::backtrace;
+use super::launcher::Launcher;
+use crate::engine::Linkers;
+use crate::memory::{ADDRESS_SPACE, WASM_PAGE};
+use crate::module::{GLOBAL_PREFIX, MEMORY_EXPORT, START_EXPORT};
+use crate::sandbox::State;
+use crate::wasi::p2;
+
+/// Clones are cheap, and share the code.
+#[derive(Clone)]
+pub struct Program(pub(super) Arc<Loaded>);
+
+pub(super) type WeakProgram = Weak<Loaded>;
+
+pub(super) struct Loaded {
+    code: Code,
+    path: PathBuf,
+    has_source: bool,
+    launcher: Arc<Launcher>,
+    /// The offsets that were last located, and the report. Tasks tend to fail in the same place.
+    located: tokio::sync::Mutex<(Vec<usize>, String)>,
+}
+
+pub(crate) enum Code {
+    Module(Core),
+    Component(CommandPre<p2::Context>),
+}
+
+pub(crate) struct Core {
+    pub pre: InstancePre<State>,
+    pub artifact: Artifact,
+    /// The least and most bytes of its memory, if the runtime is to fill that.
+    pub own_memory: Option<(usize, usize)>,
+    pub memory: Option<ModuleExport>,
+    pub globals: Vec<ModuleExport>,
+    pub start: Option<ModuleExport>,
+    pub task: Option<ModuleExport>,
+}
+
+impl Core {
+    fn new(linkers: &Linkers, module: &Module, artifact: Artifact) -> wasmtime::Result<Self> {
+        let bytes = |pages: u64| (pages as usize).saturating_mul(WASM_PAGE).min(ADDRESS_SPACE);
+        let own_memory = match module.get_export(MEMORY_EXPORT) {
+            Some(ExternType::Memory(ty)) => {
+                Some((bytes(ty.minimum()), bytes(ty.maximum().unwrap_or(u64::MAX))))
+            }
+            _ => None,
+        };
+        let index = |name| module.get_export_index(name);
+        let globals =
+            module.exports().map(|export| export.name()).filter(|name| name.starts_with(GLOBAL_PREFIX));
+        Ok(Self {
+            pre: linkers.modules.instantiate_pre(module)?,
+            artifact,
+            own_memory,
+            memory: index(MEMORY_EXPORT).or(index("memory")),
+            globals: globals.filter_map(index).collect(),
+            start: index(START_EXPORT),
+            task: index(linkers.abi.task_export),
+        })
+    }
+}
+
+/// Native code from the cache, not yet linked.
+pub(super) enum Mapped {
+    Module(Module, Artifact),
+    Component(Component, Artifact),
+}
+
+impl Mapped {
+    pub fn open(engine: &Engine, path: &std::path::Path) -> wasmtime::Result<Self> {
+        let artifact = Artifact::open(path)?;
+        // The sweep goes by this. Another user's cache may refuse it, which is harmless.
+        let _ = artifact.file.set_modified(std::time::SystemTime::now());
+        Ok(if artifact.is_component() {
+            // SAFETY: deserializing trusts the file as native code. Only the compiler process writes to
+            // the cache, which no guest can reach, and it never changes a file that it has published.
+            Self::Component(unsafe { Component::deserialize_file(engine, path) }?, artifact)
+        } else {
+            // SAFETY: as above.
+            Self::Module(
+                unsafe { Module::deserialize_open_file(engine, artifact.file.try_clone()?) }?,
+                artifact,
+            )
+        })
+    }
+
+    pub fn link(
+        self,
+        linkers: &Linkers,
+        path: PathBuf,
+        launcher: Arc<Launcher>,
+    ) -> wasmtime::Result<Program> {
+        let (has_source, code) = match self {
+            Self::Module(module, artifact) => {
+                (artifact.has_source(), Code::Module(Core::new(linkers, &module, artifact)?))
+            }
+            Self::Component(component, artifact) => {
+                let pre = p2::linker(&linkers.engine)?.instantiate_pre(&component)?;
+                (artifact.has_source(), Code::Component(CommandPre::new(pre)?))
+            }
+        };
+        Ok(Program(Arc::new(Loaded { code, path, has_source, launcher, located: Default::default() })))
+    }
+}
+
+impl Program {
+    pub(crate) fn code(&self) -> &Code {
+        &self.0.code
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        match self.code() {
+            Code::Module(core) => core.pre.module().engine(),
+            Code::Component(command) => command.engine(),
+        }
+    }
+
+    /// Files and lines are left out if the module has none, or if they cannot be read in time.
+    pub(crate) async fn describe(&self, trace: &WasmBacktrace) -> String {
+        if !self.0.has_source {
+            return backtrace::render(trace.frames(), "");
+        }
+        let mut offsets: Vec<_> = trace.frames().iter().filter_map(|frame| frame.module_offset()).collect();
+        offsets.sort_unstable();
+        offsets.dedup();
+        let mut located = self.0.located.lock().await;
+        if located.0 != offsets {
+            let report = self.0.launcher.locate(&self.0.path, &offsets).await;
+            *located = (offsets, report.unwrap_or_default());
+        }
+        backtrace::render(trace.frames(), &located.1)
+    }
+}
+
+impl std::fmt::Debug for Program {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Program").field(&self.0.path).finish()
+    }
+}

@@ -1,0 +1,65 @@
+//! Wasmtime's settings, which the compiler process and the node must share.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use wasmtime::{Config, Engine, Linker, WasmBacktraceDetails, WasmFeatures};
+
+use crate::memory::{ADDRESS_SPACE, Creator, GUARD, Stacks, WASM_PAGE};
+use crate::sandbox::State;
+use crate::{Abi, abi, wasi};
+
+/// What compilers emit for WASI today. Threads, garbage collection, 64-bit and multiple memories,
+/// stack switching and asynchronous components stay off.
+const FEATURES: WasmFeatures = WasmFeatures::WASM2
+    .union(WasmFeatures::TAIL_CALL)
+    .union(WasmFeatures::EXTENDED_CONST)
+    .union(WasmFeatures::RELAXED_SIMD)
+    .union(WasmFeatures::EXCEPTIONS)
+    .union(WasmFeatures::COMPONENT_MODEL);
+
+const GUEST_STACK: usize = 1 << 20;
+/// What is left for host calls when the guest's part is full. Overflowing it would abort the process.
+const HOST_STACK: usize = 1 << 20;
+
+/// The node's engine, and the imports that it offers to core modules.
+pub(crate) struct Linkers {
+    pub engine: Engine,
+    pub abi: Abi,
+    pub modules: Linker<State>,
+}
+
+impl Linkers {
+    pub fn new(abi: Abi) -> wasmtime::Result<Self> {
+        let engine = new_engine()?;
+        let mut modules = Linker::new(&engine);
+        wasi::p1::register(&mut modules)?;
+        abi::register(&mut modules, &abi)?;
+        Ok(Self { engine, abi, modules })
+    }
+}
+
+pub(crate) fn new_engine() -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    config
+        .wasm_features(WasmFeatures::all(), false)
+        .wasm_features(FEATURES, true)
+        .relaxed_simd_deterministic(true)
+        .epoch_interruption(true)
+        .max_wasm_stack(GUEST_STACK)
+        .async_stack_size(GUEST_STACK + HOST_STACK)
+        .with_host_stack(Arc::new(Stacks::default()))
+        .with_host_memory(Arc::new(Creator))
+        .memory_init_cow(false)
+        .memory_reservation(ADDRESS_SPACE as u64)
+        .memory_guard_size(GUARD as u64)
+        .memory_may_move(false)
+        .gc_heap_reservation(ADDRESS_SPACE as u64)
+        .gc_heap_guard_size(WASM_PAGE as u64)
+        .gc_heap_may_move(false)
+        .native_unwind_info(false)
+        // A tenant's DWARF is read in a child process, and only after a trap.
+        .wasm_backtrace_details(WasmBacktraceDetails::Disable)
+        .wasm_backtrace_max_frames(NonZeroUsize::new(64));
+    Engine::new(&config)
+}

@@ -1,0 +1,100 @@
+//! A sandbox's `/tmp`: made on first use, metered by file, and removed with the sandbox.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cap_std::fs::{Dir, Metadata, MetadataExt};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use crate::limits::{Charge, Meter};
+
+/// One file's length. Its name and its open handles each hold it, so it is refunded after the last.
+pub(super) type Length = Arc<Mutex<Charge>>;
+
+pub(super) struct Scratch {
+    path: PathBuf,
+    dir: Option<Arc<Dir>>,
+    bytes: Arc<Meter>,
+    /// By inode.
+    lengths: HashMap<u64, Length>,
+    tokio: Handle,
+}
+
+impl Scratch {
+    pub fn new(path: PathBuf, bytes: Arc<Meter>, tokio: Handle) -> Self {
+        Self { path, dir: None, bytes, lengths: HashMap::new(), tokio }
+    }
+
+    pub fn existing(&self) -> Option<&Dir> {
+        self.dir.as_deref()
+    }
+
+    pub fn dir(&mut self) -> io::Result<Arc<Dir>> {
+        if let Some(dir) = &self.dir {
+            return Ok(dir.clone());
+        }
+        std::fs::create_dir_all(&self.path)?;
+        let dir = Dir::open_ambient_dir(&self.path, cap_std::ambient_authority())?;
+        Ok(self.dir.insert(Arc::new(dir)).clone())
+    }
+
+    pub fn length(&mut self, file: &Metadata) -> Length {
+        self.lengths.entry(file.ino()).or_insert_with(|| Arc::new(Mutex::new(self.bytes.nothing()))).clone()
+    }
+
+    /// `entry` is as it was before its name went.
+    pub fn unlinked(&mut self, entry: &Metadata) {
+        if entry.nlink() <= 1 {
+            self.lengths.remove(&entry.ino());
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Some(dir) = self.dir.take() {
+            let removal = Removal(dir, std::mem::take(&mut self.path));
+            self.tokio.spawn_blocking(move || drop(removal));
+        }
+    }
+}
+
+/// Works when dropped, so that it still does if tokio is shutting down.
+struct Removal(Arc<Dir>, PathBuf);
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        if let Err(error) = empty(&self.0).and_then(|()| std::fs::remove_dir(&self.1))
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!("could not remove the scratch folder {}: {error}", self.1.display());
+        }
+    }
+}
+
+/// Moves inner folders up in place of recursing, since the guest chose the depth.
+fn empty(root: &Dir) -> io::Result<()> {
+    let mut folders = Vec::new();
+    for entry in root.entries()? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() { folders.push(entry.file_name()) } else { entry.remove_file()? }
+    }
+    while let Some(name) = folders.pop() {
+        let folder = root.open_dir(&name)?;
+        for entry in folder.entries()? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                let moved = format!("{:x}", rand::random::<u128>());
+                folder.rename(entry.file_name(), root, &moved)?;
+                folders.push(moved.into());
+            } else {
+                entry.remove_file()?;
+            }
+        }
+        root.remove_dir(&name)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,325 @@
+//! The calls that take a path, checked and metered for one sandbox.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::fs::{FileType, OFlags};
+
+use super::handle::set_times;
+use super::namespace::choose;
+use super::scratch::Scratch;
+use super::{
+    Entry, Errno, Fault, Folder, GuestPath, Handle, Kind, Listing, Namespace, OpenFile, Result, Stat, Time,
+    require,
+};
+use crate::limits::{Charge, Meter};
+use crate::{Limit, Limits, Runtime};
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Opening {
+    pub read: bool,
+    pub write: bool,
+    pub create: bool,
+    pub exclusive: bool,
+    pub truncate: bool,
+    pub folder: bool,
+    pub follow: bool,
+}
+
+/// One instance's view of its sandbox's files.
+pub(crate) struct Tree {
+    shared: Arc<Shared>,
+    /// The last path that was asked for and not granted.
+    pub denied: Option<GuestPath>,
+}
+
+struct Shared {
+    namespace: Namespace,
+    /// Held through each call, so that what a call saw of a file is still true when it is metered.
+    ledger: Mutex<Ledger>,
+    memory: Arc<Meter>,
+    handles: Arc<Meter>,
+    process_handles: Arc<Meter>,
+}
+
+struct Ledger {
+    scratch: Scratch,
+    /// The entries made in granted folders, and in `/tmp`. Removing one makes room only where it was.
+    made: [Charge; 2],
+}
+
+struct Place {
+    dir: Arc<Dir>,
+    path: PathBuf,
+    writable: bool,
+    scratch: bool,
+}
+
+impl Ledger {
+    fn make<T>(&mut self, place: &Place, make: impl FnOnce() -> io::Result<T>) -> Result<T> {
+        require(place.dir.symlink_metadata(&place.path).is_err(), Errno::EXIST)?;
+        require(place.writable, Errno::ROFS)?;
+        let made = &mut self.made[usize::from(place.scratch)];
+        made.add(1)?;
+        Ok(make().inspect_err(|_| made.refund(1))?)
+    }
+
+    fn removed(&mut self, place: &Place, entry: &Metadata) {
+        self.made[usize::from(place.scratch)].refund(1);
+        if place.scratch {
+            self.scratch.unlinked(entry);
+        }
+    }
+}
+
+impl Place {
+    /// A FIFO would block the open, so it is opened without waiting and refused afterwards.
+    fn open(&self, options: &mut OpenOptions, follow: bool) -> io::Result<std::fs::File> {
+        let flags =
+            OFlags::NONBLOCK | OFlags::NOCTTY | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+        Ok(self.dir.open_with(&self.path, options.custom_flags(flags.bits().cast_signed()))?.into_std())
+    }
+
+    fn removable(&self) -> Result<Metadata> {
+        let entry = self.dir.symlink_metadata(&self.path)?;
+        require(self.writable, Errno::ROFS)?;
+        require(self.path.file_name().is_some(), Errno::BUSY)?;
+        Ok(entry)
+    }
+}
+
+impl Tree {
+    pub fn new(
+        runtime: &Runtime,
+        namespace: Namespace,
+        scratch: PathBuf,
+        limits: &Limits,
+        memory: Arc<Meter>,
+    ) -> Self {
+        let bytes = Meter::new(Limit::ScratchBytes, limits.scratch_bytes);
+        let files = Meter::new(Limit::Files, limits.files);
+        let scratch = Scratch::new(scratch, bytes, runtime.tokio.clone());
+        let ledger = Mutex::new(Ledger { scratch, made: [files.nothing(), files.nothing()] });
+        let handles = Meter::new(Limit::Handles, limits.handles);
+        let process_handles = runtime.handles.clone();
+        Self {
+            shared: Arc::new(Shared { namespace, ledger, memory, handles, process_handles }),
+            denied: None,
+        }
+    }
+
+    /// For another instance of the same sandbox.
+    pub fn view(&self) -> Self {
+        Self { shared: self.shared.clone(), denied: None }
+    }
+
+    pub fn denied_path(&self) -> Option<String> {
+        self.denied.as_ref().map(GuestPath::as_typed)
+    }
+
+    /// Runs `call` where `path` lies, and notes the path if it failed for want of a grant.
+    fn at<T>(&mut self, path: &GuestPath, call: impl FnOnce(&mut Ledger, Place) -> Result<T>) -> Result<T> {
+        let mut ledger = self.shared.ledger.lock();
+        let place = self.shared.locate(&mut ledger, path)?;
+        // A miss in a /tmp that holds nothing was most likely meant for the submitter's /tmp.
+        let granted = place.as_ref().is_some_and(|place| !place.scratch || ledger.made[1].amount() > 0);
+        let read_only = place.as_ref().is_some_and(|place| !place.writable);
+        let result = place.map_or(Err(Errno::NOENT.into()), |place| call(&mut ledger, place));
+        let outside = !granted && is_missing(&result) && !self.shared.leads_to_a_grant(path);
+        if outside || (read_only && matches!(result, Err(Fault::Errno(Errno::ROFS)))) {
+            self.denied = Some(path.clone());
+        }
+        result
+    }
+
+    /// As [`Self::at`], for two paths that must lie in one writable folder.
+    fn between(
+        &mut self,
+        from: &GuestPath,
+        to: &GuestPath,
+        call: impl FnOnce(&mut Ledger, Place, Place) -> Result,
+    ) -> Result {
+        let to = self.at(to, |_, place| Ok(place))?;
+        self.at(from, |ledger, from| {
+            require(from.writable && to.writable, Errno::ROFS)?;
+            require(Arc::ptr_eq(&from.dir, &to.dir), Errno::XDEV)?;
+            call(ledger, from, to)
+        })
+    }
+
+    pub fn stat(&mut self, path: &GuestPath, follow: bool) -> Result<Stat> {
+        let found = self.at(path, |_, Place { dir, path, .. }| {
+            Ok(Stat::from(&if follow { dir.metadata(path) } else { dir.symlink_metadata(path) }?))
+        });
+        if is_missing(&found) && self.shared.leads_to_a_grant(path) {
+            return Ok(Stat { kind: Kind::Folder, inode: made_up_inode(path), links: 1, ..Stat::default() });
+        }
+        found
+    }
+
+    pub fn open(&mut self, path: &GuestPath, how: Opening) -> Result<Handle> {
+        require(!(how.folder && (how.create || how.truncate)), Errno::INVAL)?;
+        let handle = self.shared.handles.charge(1)?;
+        let folder = |handle| Ok(Handle::Folder(Folder { path: path.clone(), _handle: Some(handle) }));
+        if how.folder {
+            let kind = self.stat(path, how.follow)?.kind;
+            require(kind != Kind::Link, Errno::LOOP)?;
+            require(kind == Kind::Folder, Errno::NOTDIR)?;
+            return folder(handle);
+        }
+        let process_handle = self.shared.process_handles.charge(1).map_err(|_| Errno::NFILE)?;
+        let write = how.write || how.truncate;
+        let opened = self.at(path, |ledger, place| {
+            let mut options = OpenOptions::new();
+            options.read(how.read || !write).write(write);
+            let absent = || place.dir.symlink_metadata(&place.path).is_err();
+            let file = if how.create && (how.exclusive || absent()) {
+                let creating = |mut options: OpenOptions| {
+                    place.open(options.write(true).create(true).create_new(how.exclusive), how.follow)
+                };
+                ledger.make(&place, || creating(options))?
+            } else {
+                require(place.writable || !write, Errno::ROFS)?;
+                place.open(&mut options, how.follow)?
+            };
+            let about = Metadata::from_file(&file)?;
+            require(about.is_file() || about.is_dir(), Errno::NOTSUP)?;
+            let length = (place.scratch && about.is_file()).then(|| ledger.scratch.length(&about));
+            Ok(about.is_file().then_some((file, length, place.writable)))
+        });
+        let (file, length, in_writable_folder) = match opened {
+            Ok(Some(found)) => found,
+            Ok(None) => return folder(handle),
+            _ if is_missing(&opened) && !write && self.shared.leads_to_a_grant(path) => {
+                return folder(handle);
+            }
+            Err(fault) => return Err(fault),
+        };
+        let _handles = [handle, process_handle];
+        let file =
+            OpenFile { file, readable: how.read, writable: write, in_writable_folder, length, _handles };
+        if how.truncate {
+            file.set_len(0)?;
+        }
+        Ok(Handle::File(Arc::new(file)))
+    }
+
+    pub fn list(&mut self, path: &GuestPath) -> Result<Listing> {
+        let mut listing = Listing { entries: Vec::new(), charge: self.shared.memory.nothing() };
+        for name in self.shared.namespace.children(path) {
+            listing.push(Entry { name: name.into(), kind: Kind::Folder, inode: made_up_inode(name) })?;
+        }
+        if let Some(localized) = self.shared.namespace.localized().filter(|_| path.is_root()) {
+            read_entries(localized, ".".as_ref(), &mut listing)?;
+        }
+        let read = self.at(path, |_, place| read_entries(&place.dir, &place.path, &mut listing));
+        if !(is_missing(&read) && self.shared.leads_to_a_grant(path)) {
+            read?;
+        }
+        listing.entries.sort_by(|a, b| a.name.cmp(&b.name));
+        listing.entries.dedup_by(|a, b| a.name == b.name);
+        Ok(listing)
+    }
+
+    pub fn read_link(&mut self, path: &GuestPath) -> Result<Vec<u8>> {
+        let target = self.at(path, |_, place| Ok(place.dir.read_link(&place.path)?));
+        require(!(is_missing(&target) && self.shared.leads_to_a_grant(path)), Errno::INVAL)?;
+        Ok(target?.into_os_string().into_vec())
+    }
+
+    pub fn set_times(&mut self, path: &GuestPath, follow: bool, accessed: Time, modified: Time) -> Result {
+        self.at(path, |_, place| {
+            require(place.writable, Errno::ROFS)?;
+            set_times(&place.open(OpenOptions::new().read(true), follow)?, accessed, modified)
+        })
+    }
+
+    pub fn create_folder(&mut self, path: &GuestPath) -> Result {
+        let made = self.at(path, |ledger, place| ledger.make(&place, || place.dir.create_dir(&place.path)));
+        require(!(is_missing(&made) && self.shared.leads_to_a_grant(path)), Errno::EXIST)?;
+        made
+    }
+
+    /// A link may only point downwards, so that no program on the host can be led out by it.
+    pub fn symlink(&mut self, target: &str, path: &GuestPath) -> Result {
+        GuestPath::default().join(target)?;
+        require(!target.starts_with('/') && target.split('/').all(|name| name != ".."), Errno::PERM)?;
+        self.at(path, |ledger, place| ledger.make(&place, || place.dir.symlink(target, &place.path)))
+    }
+
+    pub fn hard_link(&mut self, from: &GuestPath, to: &GuestPath) -> Result {
+        self.between(from, to, |ledger, from, to| {
+            ledger.make(&to, || from.dir.hard_link(&from.path, &to.dir, &to.path))
+        })
+    }
+
+    pub fn rename(&mut self, from: &GuestPath, to: &GuestPath) -> Result {
+        self.between(from, to, |ledger, from, to| {
+            let (moved, replaced) = (from.removable()?, to.dir.symlink_metadata(&to.path));
+            from.dir.rename(&from.path, &to.dir, &to.path)?;
+            if let Some(replaced) = replaced.ok().filter(|replaced| replaced.ino() != moved.ino()) {
+                ledger.removed(&to, &replaced);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn remove(&mut self, path: &GuestPath, folder: bool) -> Result {
+        self.at(path, |ledger, place| {
+            let entry = place.removable()?;
+            if folder { place.dir.remove_dir(&place.path) } else { place.dir.remove_file(&place.path) }?;
+            ledger.removed(&place, &entry);
+            Ok(())
+        })
+    }
+}
+
+impl Shared {
+    fn locate(&self, ledger: &mut MutexGuard<'_, Ledger>, path: &GuestPath) -> Result<Option<Place>> {
+        let readings = self.namespace.readings(path, true);
+        let Some(mut reading) = choose(readings, ledger.scratch.existing()) else { return Ok(None) };
+        if path.slash {
+            reading.path.as_mut_os_string().push("/");
+        }
+        let scratch = reading.dir.is_none();
+        let dir = reading.dir.map_or_else(|| ledger.scratch.dir(), Ok)?;
+        Ok(Some(Place { dir, path: reading.path, writable: reading.writable, scratch }))
+    }
+
+    /// Such a path is a folder even where nothing lies behind it.
+    fn leads_to_a_grant(&self, path: &GuestPath) -> bool {
+        path.is_root() || self.namespace.children(path).next().is_some()
+    }
+}
+
+fn is_missing<T>(result: &Result<T>) -> bool {
+    matches!(result, Err(Fault::Errno(Errno::NOENT)))
+}
+
+fn made_up_inode(of: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(of)
+}
+
+fn read_entries(dir: &Dir, path: &std::path::Path, listing: &mut Listing) -> Result {
+    let flags = OFlags::DIRECTORY.bits().cast_signed();
+    let folder = dir.open_with(path, OpenOptions::new().read(true).custom_flags(flags))?;
+    for entry in rustix::fs::Dir::new(folder.into_std())? {
+        let entry = entry?;
+        let kind = match entry.file_type() {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Folder,
+            FileType::Symlink => Kind::Link,
+            _ => Kind::Other,
+        };
+        let name = entry.file_name().to_bytes();
+        if name != b"." && name != b".." {
+            listing.push(Entry { name: name.into(), kind, inode: entry.ino() })?;
+        }
+    }
+    Ok(())
+}

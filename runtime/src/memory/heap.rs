@@ -1,0 +1,141 @@
+//! A linear memory that lies over a snapshot's files, and knows where it differs from them.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::pagemap::{self, Pages};
+use super::region::Region;
+use crate::snapshot::{CHUNK, Layer, PAGE, Snapshot};
+
+/// How far a program grows before it gets huge pages.
+const SMALL_GROWTH: usize = 2 << 20;
+/// Written pages are kept, since copying one is far cheaper than a fault. Past this many bytes they go.
+const MAX_KEPT: usize = 2 << 20;
+/// Pages that are mapped in slow every scan, and may never be used again. More than these amounts
+/// are dropped after [`PATIENCE`] scans, which by then have cost as much as faulting them back would.
+const CHEAP_PRIVATE: usize = 256 << 10;
+const CHEAP_SHARED: usize = 4 << 20;
+const PATIENCE: u32 = 32;
+
+pub(crate) struct Heap {
+    pub(super) region: Region,
+    /// The file under each chunk.
+    layers: Vec<Option<Arc<Layer>>>,
+    /// As of the last scan.
+    pages: Pages,
+    slow_scans: u32,
+}
+
+impl Heap {
+    pub fn new(size: usize) -> io::Result<Self> {
+        let mut region = Region::new()?;
+        region.begin(size, SMALL_GROWTH)?;
+        Ok(Self { region, layers: Vec::new(), pages: Pages::default(), slow_scans: 0 })
+    }
+
+    pub fn write(&mut self, at: usize, bytes: &[u8]) {
+        self.region.write(at, bytes);
+    }
+
+    pub fn map(&mut self, range: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
+        self.region.replace(range, Some((file, offset)))
+    }
+
+    /// The sorted ranges below `end` that may differ from what lies under them.
+    pub fn scan(&mut self, end: usize) -> &[Range<usize>] {
+        self.pages = pagemap::scan(self.region.base().addr(), end.min(self.region.size()));
+        &self.pages.private
+    }
+
+    /// The bytes below `end` that the last scan found written, beyond the snapshot's own overlay.
+    pub fn copied(&self, snapshot: &Snapshot, end: usize) -> usize {
+        let private = self.pages.private.iter().map(|range| range.end.min(end).saturating_sub(range.start));
+        private.sum::<usize>().saturating_sub(snapshot.overlay_pages() * PAGE)
+    }
+
+    fn is_cluttered(&mut self, copied: usize) -> bool {
+        let slow = copied > CHEAP_PRIVATE || self.pages.shared > CHEAP_SHARED;
+        self.slow_scans = if slow { (self.slow_scans + 1) % PATIENCE } else { 0 };
+        slow && self.slow_scans == 0
+    }
+
+    /// Puts a snapshot that was just taken of this memory under it, so that the next scan finds only
+    /// what is written from now on. The contents stay the same.
+    pub fn rest_on(&mut self, snapshot: &Snapshot, everywhere: bool) -> io::Result<()> {
+        let copied = self.copied(snapshot, usize::MAX);
+        let mut stale = vec![everywhere || self.is_cluttered(copied); snapshot.chunks().len()];
+        if copied > MAX_KEPT {
+            for range in &self.pages.private {
+                stale[range.start / CHUNK..range.end.div_ceil(CHUNK)].fill(true);
+            }
+        }
+        self.remap(snapshot, &mut stale)?;
+        for (index, chunk) in snapshot.chunks().iter().enumerate().filter(|(index, _)| stale[*index]) {
+            chunk.overlay().for_each(|(at, page)| self.region.write(index * CHUNK + at, page));
+        }
+        Ok(())
+    }
+
+    /// Makes a new or [retired](Self::retire) memory hold `snapshot`, and then zeroes up to `size`.
+    pub fn restore(&mut self, snapshot: &Snapshot, size: usize) -> io::Result<()> {
+        self.region.begin(size, 0)?;
+        let mut fresh = vec![false; size.div_ceil(CHUNK)];
+        self.remap(snapshot, &mut fresh)?;
+        let written = std::mem::take(&mut self.pages).private;
+        for at in written.iter().flat_map(|range| (range.start..range.end.min(size)).step_by(PAGE)) {
+            if !fresh[at / CHUNK] {
+                self.region.write(at, snapshot.page(at / PAGE));
+            }
+        }
+        for (index, chunk) in snapshot.chunks().iter().enumerate() {
+            for (at, page) in chunk.overlay().map(|(at, page)| (index * CHUNK + at, page)) {
+                let next = written.get(written.partition_point(|range| range.end <= at));
+                if fresh[index] || !next.is_some_and(|range| range.contains(&at)) {
+                    self.region.write(at, page);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// After a fork that began with `size` bytes: frees what it grew, and notes what it wrote.
+    /// Returns how many bytes of the snapshot it copied.
+    pub fn retire(&mut self, snapshot: &Snapshot, size: usize) -> io::Result<usize> {
+        self.region.shrink(size)?;
+        self.scan(size);
+        let (copied, written) = (self.copied(snapshot, snapshot.len()), self.copied(snapshot, size));
+        if written > MAX_KEPT || self.is_cluttered(written) {
+            self.region.shrink(0)?;
+            self.layers.clear();
+            self.pages = Pages::default();
+        }
+        Ok(copied)
+    }
+
+    /// Maps the snapshot's files under the `stale` chunks, and marks as such those that had others.
+    fn remap(&mut self, snapshot: &Snapshot, stale: &mut [bool]) -> io::Result<()> {
+        let wanted = |index: usize| snapshot.chunks().get(index).and_then(|chunk| chunk.layer.as_ref());
+        self.layers.resize(stale.len(), None);
+        for (index, layer) in self.layers.iter_mut().enumerate() {
+            if layer.as_ref() != wanted(index) {
+                *layer = wanted(index).cloned();
+                stale[index] = true;
+            }
+        }
+        let mut index = 0;
+        while index < stale.len() {
+            let alike = (index..stale.len()).take_while(|&next| stale[next] && wanted(next) == wanted(index));
+            let count = alike.count();
+            if count > 0 {
+                let (start, end) = (index * CHUNK, ((index + count) * CHUNK).min(self.region.size()));
+                let split = wanted(index).map_or(start, |layer| layer.len.clamp(start, end));
+                self.region.replace(start..split, wanted(index).map(|layer| (&layer.file, start as u64)))?;
+                self.region.replace(split..end, None)?;
+            }
+            index += count.max(1);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Owned ranges of address space.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::ptr::null_mut;
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+pub(super) struct Mapping {
+    pub start: *mut u8,
+    pub len: usize,
+}
+
+// SAFETY: a mapping belongs to no thread, and this type never touches what is in it.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Address space that is inaccessible and costs no memory.
+    pub fn reserve(len: usize, flags: MapFlags) -> io::Result<Self> {
+        let flags = flags | MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mm::mmap_anonymous(null_mut(), len, ProtFlags::empty(), flags) }?;
+        Ok(Self { start: start.cast(), len })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and borrows of it have ended. Failure only leaks it.
+        let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+    }
+}
+
+/// An unnamed file, mapped for reading. Its owner writes each part once, before viewing it.
+pub(crate) struct FileView(Mapping);
+
+impl FileView {
+    pub fn new(file: &File, len: usize) -> io::Result<Self> {
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mm::mmap(null_mut(), len, ProtFlags::READ, MapFlags::SHARED, file, 0) }?;
+        Ok(Self(Mapping { start: start.cast(), len }))
+    }
+
+    pub fn get(&self, range: Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.0.len);
+        // SAFETY: the range is mapped while `self` lives. No other process can name the file, and
+        // this one does not write what it has viewed.
+        unsafe { std::slice::from_raw_parts(self.0.start.add(range.start), range.len()) }
+    }
+}

@@ -1,0 +1,126 @@
+//! Runs a task on a copy of a snapshot.
+//!
+//! Each fork is a new store and instance, so nothing but memory could carry over from the one before.
+//! The memory is used again: the pages that the last fork wrote are put back, which costs far less
+//! than mapping and faulting them anew.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use wasmtime::{Store, Val, ValType, bail, format_err};
+
+use super::ending::Finished;
+use super::{Container, ForkStart, State};
+use crate::compile::Core;
+use crate::limits::Charge;
+use crate::memory::{Heap, SharedHeap, WASM_PAGE};
+use crate::wasi::p1;
+use crate::{LimitExceeded, Snapshot};
+
+/// The zeroed memory that a fork starts with above its snapshot, so that a small task never grows.
+const ARENA: usize = 1 << 20;
+const COUNT_INTERVAL: Duration = Duration::from_millis(10);
+/// Counting copies takes at most this fraction of a fork's time.
+const COUNT_COST: u32 = 50;
+
+/// Charges the pages of the snapshot that a running fork has written, and so copied.
+pub(super) struct Copies {
+    heap: SharedHeap,
+    snapshot: Snapshot,
+    charge: Charge,
+    due: Instant,
+}
+
+impl Copies {
+    pub fn count_if_due(&mut self) -> Result<(), LimitExceeded> {
+        let began = Instant::now();
+        if began < self.due {
+            return Ok(());
+        }
+        let mut heap = self.heap.lock();
+        heap.scan(self.snapshot.len());
+        self.due = began + COUNT_INTERVAL.max(began.elapsed() * COUNT_COST);
+        self.charge.resize(heap.copied(&self.snapshot, self.snapshot.len()) as u64)
+    }
+}
+
+pub(super) async fn run(
+    container: Arc<Container>,
+    core: &Core,
+    snapshot: Snapshot,
+    start: ForkStart,
+) -> Finished {
+    let Some((least, most)) =
+        core.own_memory.filter(|(least, most)| (least..=most).contains(&&snapshot.len()))
+    else {
+        return Finished::failed("the snapshot is not of this module");
+    };
+    let size = most.min(snapshot.len() + ARENA);
+    let _arena = match container.memory.charge((size - snapshot.len()) as u64) {
+        Ok(charge) => charge,
+        Err(exceeded) => return Finished::early(exceeded.into()),
+    };
+    let heap = match restore(&container, &snapshot, size) {
+        Ok(heap) => heap,
+        Err(error) => return Finished::failed(format!("the host could not map a snapshot: {error}")),
+    };
+
+    let wasi = p1::Context::for_fork(&container, snapshot.header().descriptors, start.seed);
+    let mut store = State::new_store(core, container.clone(), wasi, start.host);
+    let (charge, due) = (container.memory.nothing(), Instant::now() + COUNT_INTERVAL);
+    store.data_mut().copies = Some(Copies { heap: heap.clone(), snapshot: snapshot.clone(), charge, due });
+    store.data_mut().limiter.credit = least as u64;
+    let result = call(&mut store, core, heap.clone(), &snapshot, start.argument).await;
+    let mut finished = State::finish(store, result);
+
+    let retired = heap.lock().retire(&snapshot, size);
+    if let Ok(copied) = retired {
+        // Checked once more, so that a fork's fate does not depend on when it was last counted.
+        if let (Ok(()), Err(exceeded)) = (&finished.result, container.memory.charge(copied as u64)) {
+            finished.result = Err(exceeded.into());
+        }
+        let mut spare = container.spare_heaps.lock();
+        if spare.len() < container.cores {
+            spare.push(heap);
+        }
+    }
+    finished
+}
+
+fn restore(container: &Container, snapshot: &Snapshot, size: usize) -> std::io::Result<SharedHeap> {
+    let spare = container.spare_heaps.lock().pop();
+    let heap = spare.map_or_else(|| Heap::new(0).map(|heap| Arc::new(Mutex::new(heap))), Ok)?;
+    heap.lock().restore(snapshot, size)?;
+    Ok(heap)
+}
+
+async fn call(
+    store: &mut Store<State>,
+    core: &Core,
+    heap: SharedHeap,
+    snapshot: &Snapshot,
+    argument: u32,
+) -> wasmtime::Result<()> {
+    let instance = State::instantiate(store, core, Some(heap)).await?;
+    let (globals, values) = (std::mem::take(&mut store.data_mut().globals), &snapshot.header().globals);
+    if globals.len() != values.len() {
+        bail!("the snapshot is not of this module");
+    }
+    for (global, &bits) in globals.iter().zip(values) {
+        let value = match global.ty(&*store).content() {
+            ValType::I32 => Val::I32(bits as i32),
+            ValType::I64 => Val::I64(bits as i64),
+            ValType::F32 => Val::F32(bits as u32),
+            ValType::F64 => Val::F64(bits as u64),
+            ValType::V128 => Val::V128(bits.into()),
+            ValType::Ref(_) => bail!("the snapshot is not of this module"),
+        };
+        global.set(&mut *store, value)?;
+    }
+    let task = core.task.and_then(|index| instance.get_module_export(&mut *store, &index)?.into_func());
+    let task =
+        task.ok_or_else(|| format_err!("the module has no export for tasks; build it with the SDK"))?;
+    let pages = (snapshot.len() / WASM_PAGE) as u32;
+    task.typed::<(u32, u32), ()>(&*store)?.call_async(store, (argument, pages)).await
+}

@@ -1,0 +1,141 @@
+//! The store of a core module's instance.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use wasmtime::{Caller, Global, Instance, Store, UpdateDeadline, Val};
+
+use super::Container;
+use super::ending::Finished;
+use super::fork::Copies;
+use crate::compile::Core;
+use crate::limits::{Charge, Limiter};
+use crate::memory::{SharedHeap, with_heap};
+use crate::snapshot::{MAX_GLOBALS, Tracker};
+use crate::wasi::{Memory, p1};
+use crate::{Host, LimitExceeded};
+
+pub(crate) struct State {
+    pub container: Arc<Container>,
+    pub host: Box<dyn Host>,
+    pub wasi: p1::Context,
+    /// What the guest has yet to `take`.
+    pub answer: Vec<u8>,
+    pub answer_charge: Charge,
+    /// For an instance that can be snapshotted.
+    pub tracker: Option<Tracker>,
+    /// For a fork.
+    pub(super) copies: Option<Copies>,
+    pub(super) limiter: Limiter,
+    pub(super) globals: Vec<Global>,
+    memory: Option<wasmtime::Memory>,
+    started: Option<Instant>,
+}
+
+impl State {
+    pub(super) fn new_store(
+        core: &Core,
+        container: Arc<Container>,
+        wasi: p1::Context,
+        host: Box<dyn Host>,
+    ) -> Store<Self> {
+        let state = Self {
+            host,
+            wasi,
+            answer: Vec::new(),
+            answer_charge: container.memory.nothing(),
+            tracker: None,
+            copies: None,
+            limiter: Limiter::new(&container.memory),
+            globals: Vec::new(),
+            memory: None,
+            started: None,
+            container,
+        };
+        let mut store = Store::new(core.pre.module().engine(), state);
+        store.limiter(|state| &mut state.limiter);
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|mut store| {
+            Ok(if store.data_mut().slice_is_over()? {
+                UpdateDeadline::Yield(1)
+            } else {
+                UpdateDeadline::Continue(1)
+            })
+        });
+        store
+    }
+
+    /// Runs none of the guest's functions: the rewriter made its start function an export.
+    pub(super) async fn instantiate(
+        store: &mut Store<Self>,
+        core: &Core,
+        heap: Option<SharedHeap>,
+    ) -> wasmtime::Result<Instance> {
+        let instance = with_heap(heap, core.pre.instantiate_async(&mut *store)).await?;
+        let mut export = |index| instance.get_module_export(&mut *store, index);
+        let memory = core.memory.as_ref().and_then(|index| export(index)?.into_memory());
+        let globals =
+            core.globals.iter().take(MAX_GLOBALS + 1).filter_map(|index| export(index)?.into_global());
+        let globals = globals.collect();
+        let state = store.data_mut();
+        (state.memory, state.globals, state.started) = (memory, globals, Some(Instant::now()));
+        Ok(instance)
+    }
+
+    pub(super) fn finish(store: Store<Self>, result: wasmtime::Result<()>) -> Finished {
+        let state = store.data();
+        Finished {
+            result,
+            refused: state.limiter.refused.clone(),
+            denied_path: state.wasi.tree.denied_path(),
+            started: state.started,
+        }
+    }
+
+    fn slice_is_over(&mut self) -> Result<bool, LimitExceeded> {
+        let over = self.container.share.slice_is_over();
+        if let Some(copies) = self.copies.as_mut().filter(|_| over) {
+            copies.count_if_due()?;
+        }
+        Ok(over)
+    }
+
+    /// Lets others run if the slice is over. Every import does, since a call is no epoch check.
+    pub async fn pause(&mut self) -> Result<(), LimitExceeded> {
+        if self.slice_is_over()? {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// `None` if the instance cannot be snapshotted.
+    pub fn read_globals(caller: &mut Caller<'_, Self>) -> Option<Vec<u128>> {
+        let count = caller.data().globals.len();
+        if caller.data().tracker.is_none() || count > MAX_GLOBALS {
+            return None;
+        }
+        let read = |index: usize| {
+            let global = caller.data().globals[index];
+            match global.get(&mut *caller) {
+                Val::I32(value) => Some(value.cast_unsigned().into()),
+                Val::I64(value) => Some(value.cast_unsigned().into()),
+                Val::F32(bits) => Some(bits.into()),
+                Val::F64(bits) => Some(bits.into()),
+                Val::V128(value) => Some(value.as_u128()),
+                _ => None,
+            }
+        };
+        (0..count).map(read).collect()
+    }
+}
+
+/// A guest without a memory has an empty one.
+pub(crate) fn memory_and_state<'a>(caller: &'a mut Caller<'_, State>) -> (Memory<'a>, &'a mut State) {
+    match caller.data().memory {
+        Some(memory) => {
+            let (bytes, state) = memory.data_and_store_mut(caller);
+            (Memory(bytes), state)
+        }
+        None => (Memory(&mut []), caller.data_mut()),
+    }
+}

@@ -1,0 +1,184 @@
+//! Makes a snapshot from the one before and the pages that changed, and decides where they are kept.
+
+use std::io::{self, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{CHUNK, CHUNK_PAGES, Chunk, Frozen, Header, Layer, PAGE, Page, Snapshot};
+use crate::memory::FileView;
+
+/// A chunk with this many changed pages is written to a layer at once.
+const DENSE: usize = CHUNK_PAGES / 4;
+/// An overlay of this many pages costs a fork too little to be worth a file.
+const SMALL_OVERLAY: usize = 32;
+/// Writing a page to a layer, and faulting it back in, costs about as much as copying it this often.
+const WRITE_COST: usize = 8;
+/// The most mappings that one snapshot adds to a memory.
+const MAX_RUNS: usize = 32;
+
+pub(super) struct Builder {
+    dir: PathBuf,
+    header: Header,
+    chunks: Vec<Arc<Chunk>>,
+    /// `None` if there is no earlier snapshot.
+    carried: Option<usize>,
+    changed_pages: usize,
+    /// The changed pages of the chunk that is being received, and their indices.
+    staged: Vec<Page>,
+    staged_at: Vec<usize>,
+    layer: Option<Arc<Layer>>,
+}
+
+impl Builder {
+    /// `previous` is no larger than the new snapshot.
+    pub fn new(dir: &Path, header: Header, previous: Option<&Snapshot>) -> Self {
+        let mut chunks = previous.map(|snapshot| snapshot.0.chunks.clone()).unwrap_or_default();
+        if chunks.len() < header.len.div_ceil(CHUNK) {
+            chunks.resize(header.len.div_ceil(CHUNK), Arc::new(Chunk::EMPTY));
+        }
+        Self {
+            dir: dir.to_owned(),
+            header,
+            chunks,
+            carried: previous.map(|snapshot| snapshot.0.carried),
+            changed_pages: 0,
+            staged: Vec::new(),
+            staged_at: Vec::new(),
+            layer: None,
+        }
+    }
+
+    pub fn pages(&self) -> usize {
+        self.header.len / PAGE
+    }
+
+    pub fn changed_pages(&self) -> usize {
+        self.changed_pages
+    }
+
+    /// Pages come in ascending order.
+    pub fn put(&mut self, index: usize, page: &Page) -> io::Result<()> {
+        if self.staged_at.last().is_some_and(|last| last / CHUNK_PAGES != index / CHUNK_PAGES) {
+            self.place_staged()?;
+        }
+        self.staged.extend_from_slice(std::slice::from_ref(page));
+        self.staged_at.push(index);
+        self.changed_pages += 1;
+        Ok(())
+    }
+
+    fn place_staged(&mut self) -> io::Result<()> {
+        let Some(index) = self.staged_at.first().map(|page| page / CHUNK_PAGES) else { return Ok(()) };
+        let chunk = Arc::make_mut(&mut self.chunks[index]);
+        chunk.last_change = self.header.generation;
+        for page in &self.staged_at {
+            chunk.changed_in[page % CHUNK_PAGES] = self.header.generation;
+        }
+        if self.staged.len() >= DENSE {
+            self.write_chunk(index)?;
+        } else {
+            let pages = self.staged_at.iter().zip(&self.staged);
+            chunk.overlay.extend(pages.map(|(at, page)| (at % CHUNK_PAGES, Arc::new(*page))));
+        }
+        self.staged.clear();
+        self.staged_at.clear();
+        Ok(())
+    }
+
+    /// Moves a chunk, with any staged pages, to this snapshot's own layer.
+    fn write_chunk(&mut self, index: usize) -> io::Result<()> {
+        let layer = match &self.layer {
+            Some(layer) => layer.clone(),
+            None => self.layer.insert(Arc::new(new_layer(&self.dir, self.header.len)?)).clone(),
+        };
+        let chunk = Arc::make_mut(&mut self.chunks[index]);
+        let mut first = index * CHUNK_PAGES;
+        for run in chunk.changed_in.chunk_by(|a, b| (*a == 0) == (*b == 0)) {
+            if run[0] != 0 {
+                let page = |page| match self.staged_at.binary_search(&page) {
+                    Ok(position) => IoSlice::new(&self.staged[position]),
+                    Err(_) => IoSlice::new(chunk.page(page)),
+                };
+                write_all_at(
+                    &layer,
+                    &mut (first..first + run.len()).map(page).collect::<Vec<_>>(),
+                    first * PAGE,
+                )?;
+            }
+            first += run.len();
+        }
+        chunk.overlay.clear();
+        chunk.layer = Some(layer);
+        Ok(())
+    }
+
+    fn write_chunks(&mut self, wanted: impl Fn(&Chunk) -> bool) -> io::Result<()> {
+        for index in 0..self.chunks.len() {
+            if wanted(&self.chunks[index]) {
+                self.write_chunk(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn overlay_pages(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.overlay.len()).sum()
+    }
+
+    /// Whether carrying the overlay has cost as much as writing out its chunks would. Pages that
+    /// change every time are not counted, since they would be back in the next overlay.
+    fn overlay_is_a_burden(&self, carried: usize) -> bool {
+        let pages = self.overlay_pages();
+        let used =
+            |chunk: &Arc<Chunk>| chunk.changed_in.iter().filter(|generation| **generation != 0).count();
+        let rewrite =
+            || self.chunks.iter().filter(|chunk| !chunk.overlay.is_empty()).map(used).sum::<usize>();
+        pages > SMALL_OVERLAY
+            && (self.carried.is_none()
+                || pages > (self.pages() / 32).max(1024)
+                || carried > WRITE_COST * rewrite())
+    }
+
+    /// Whether the layers take too many mappings, or hold more dead pages than live ones.
+    fn is_fragmented(&self) -> bool {
+        let runs = || self.chunks.chunk_by(|a, b| a.layer == b.layer);
+        let mut layers: Vec<_> = runs().filter_map(|run| run[0].layer.as_ref()).collect();
+        layers.sort_by_key(|layer| Arc::as_ptr(layer));
+        layers.dedup();
+        let written: usize = layers.iter().map(|layer| layer.written.load(Relaxed)).sum();
+        runs().count() > MAX_RUNS || written > 2 * self.header.len + 4 * CHUNK
+    }
+
+    pub fn finish(mut self) -> io::Result<Snapshot> {
+        self.place_staged()?;
+        let mut carried = self.carried.unwrap_or(0) + self.overlay_pages().saturating_sub(self.changed_pages);
+        if self.overlay_is_a_burden(carried) {
+            self.write_chunks(|chunk| !chunk.overlay.is_empty())?;
+            carried = 0;
+        }
+        if self.layer.is_some() && self.is_fragmented() {
+            let own = self.layer.clone();
+            self.write_chunks(|chunk| chunk.layer != own)?;
+        }
+        let overlay_pages = self.overlay_pages();
+        let Self { header, chunks, changed_pages, .. } = self;
+        Ok(Snapshot(Arc::new(Frozen { header, chunks, changed_pages, overlay_pages, carried })))
+    }
+}
+
+fn new_layer(dir: &Path, len: usize) -> io::Result<Layer> {
+    let file = tempfile::tempfile_in(dir)?;
+    file.set_len(len as u64)?;
+    Ok(Layer { view: FileView::new(&file, len)?, file, len, written: 0.into() })
+}
+
+fn write_all_at(layer: &Layer, mut pages: &mut [IoSlice<'_>], mut at: usize) -> io::Result<()> {
+    layer.written.fetch_add(pages.len() * PAGE, Relaxed);
+    while !pages.is_empty() {
+        let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&layer.file, pages, at as u64))?;
+        IoSlice::advance_slices(&mut pages, written);
+        at += written;
+    }
+    Ok(())
+}
