@@ -8,6 +8,7 @@ mod abi;
 mod compile;
 mod engine;
 mod files;
+mod kernel;
 mod limits;
 mod memory;
 mod module;

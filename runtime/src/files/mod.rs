@@ -42,6 +42,7 @@ impl From<io::Error> for Fault {
         Self::Errno(Errno::from_io_error(&error).unwrap_or(match error.kind() {
             // How cap-std reports a path that leads out of its folder.
             io::ErrorKind::PermissionDenied => Errno::PERM,
+            io::ErrorKind::QuotaExceeded => Errno::NFILE,
             io::ErrorKind::InvalidInput => Errno::INVAL,
             _ => Errno::IO,
         }))

@@ -9,6 +9,7 @@ use cap_std::fs::{Dir, Metadata, MetadataExt};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use crate::kernel::DESCRIPTORS;
 use crate::limits::{Charge, Meter};
 
 /// One file's length. Its name and its open handles each hold it, so it is refunded after the last.
@@ -16,7 +17,7 @@ pub(super) type Length = Arc<Mutex<Charge>>;
 
 pub(super) struct Scratch {
     path: PathBuf,
-    dir: Option<Arc<Dir>>,
+    dir: Option<(Arc<Dir>, Charge)>,
     bytes: Arc<Meter>,
     /// By inode.
     lengths: HashMap<u64, Length>,
@@ -29,16 +30,17 @@ impl Scratch {
     }
 
     pub fn existing(&self) -> Option<&Dir> {
-        self.dir.as_deref()
+        self.dir.as_ref().map(|(dir, _)| &**dir)
     }
 
     pub fn dir(&mut self) -> io::Result<Arc<Dir>> {
-        if let Some(dir) = &self.dir {
+        if let Some((dir, _)) = &self.dir {
             return Ok(dir.clone());
         }
+        let descriptor = DESCRIPTORS.take(1)?;
         std::fs::create_dir_all(&self.path)?;
         let dir = Dir::open_ambient_dir(&self.path, cap_std::ambient_authority())?;
-        Ok(self.dir.insert(Arc::new(dir)).clone())
+        Ok(self.dir.insert((Arc::new(dir), descriptor)).0.clone())
     }
 
     pub fn length(&mut self, file: &Metadata) -> Length {
@@ -55,7 +57,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if let Some(dir) = self.dir.take() {
+        if let Some((dir, _)) = self.dir.take() {
             let removal = Removal(dir, std::mem::take(&mut self.path));
             self.tokio.spawn_blocking(move || drop(removal));
         }

@@ -17,6 +17,7 @@ use super::{
     Entry, Errno, Fault, Folder, GuestPath, Handle, Kind, Listing, Namespace, OpenFile, Result, Stat, Time,
     require,
 };
+use crate::kernel::DESCRIPTORS;
 use crate::limits::{Charge, Meter};
 use crate::{Limit, Limits, Runtime};
 
@@ -44,7 +45,6 @@ struct Shared {
     ledger: Mutex<Ledger>,
     memory: Arc<Meter>,
     handles: Arc<Meter>,
-    process_handles: Arc<Meter>,
 }
 
 struct Ledger {
@@ -106,11 +106,7 @@ impl Tree {
         let scratch = Scratch::new(scratch, bytes, runtime.tokio.clone());
         let ledger = Mutex::new(Ledger { scratch, made: [files.nothing(), files.nothing()] });
         let handles = Meter::new(Limit::Handles, limits.handles);
-        let process_handles = runtime.handles.clone();
-        Self {
-            shared: Arc::new(Shared { namespace, ledger, memory, handles, process_handles }),
-            denied: None,
-        }
+        Self { shared: Arc::new(Shared { namespace, ledger, memory, handles }), denied: None }
     }
 
     /// For another instance of the same sandbox.
@@ -172,7 +168,7 @@ impl Tree {
             require(kind == Kind::Folder, Errno::NOTDIR)?;
             return folder(handle);
         }
-        let process_handle = self.shared.process_handles.charge(1).map_err(|_| Errno::NFILE)?;
+        let process_handle = DESCRIPTORS.take(1).map_err(|_| Errno::NFILE)?;
         let write = how.write || how.truncate;
         let opened = self.at(path, |ledger, place| {
             let mut options = OpenOptions::new();

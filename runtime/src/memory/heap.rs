@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use super::pagemap::{self, Pages};
 use super::region::Region;
+use crate::kernel::MAPPINGS;
+use crate::limits::Charge;
 use crate::snapshot::{CHUNK, Layer, PAGE, Snapshot};
 
 /// How far a program grows before it gets huge pages.
@@ -23,6 +25,8 @@ pub(crate) struct Heap {
     pub(super) region: Region,
     /// The file under each chunk.
     layers: Vec<Option<Arc<Layer>>>,
+    /// The mappings that files add to the region.
+    counted: Charge,
     /// As of the last scan.
     pages: Pages,
     slow_scans: u32,
@@ -32,7 +36,13 @@ impl Heap {
     pub fn new(size: usize) -> io::Result<Self> {
         let mut region = Region::new()?;
         region.begin(size, SMALL_GROWTH)?;
-        Ok(Self { region, layers: Vec::new(), pages: Pages::default(), slow_scans: 0 })
+        Ok(Self {
+            region,
+            layers: Vec::new(),
+            counted: MAPPINGS.take(0)?,
+            pages: Pages::default(),
+            slow_scans: 0,
+        })
     }
 
     pub fn write(&mut self, at: usize, bytes: &[u8]) {
@@ -40,6 +50,7 @@ impl Heap {
     }
 
     pub fn map(&mut self, range: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
+        self.counted = MAPPINGS.take(2)?;
         self.region.replace(range, Some((file, offset)))
     }
 
@@ -49,10 +60,16 @@ impl Heap {
         &self.pages.private
     }
 
-    /// The bytes below `end` that the last scan found written, beyond the snapshot's own overlay.
-    pub fn copied(&self, snapshot: &Snapshot, end: usize) -> usize {
-        let private = self.pages.private.iter().map(|range| range.end.min(end).saturating_sub(range.start));
-        private.sum::<usize>().saturating_sub(snapshot.overlay_pages() * PAGE)
+    /// The bytes that the last scan found private, beyond the snapshot's own overlay.
+    fn private(&self, snapshot: &Snapshot) -> usize {
+        bytes_below(&self.pages.private, usize::MAX).saturating_sub(snapshot.overlay_pages() * PAGE)
+    }
+
+    /// The bytes of the snapshot that the last scan found copied, beyond its own overlay.
+    pub fn copied(&self, snapshot: &Snapshot) -> usize {
+        let [private, zero] =
+            [&self.pages.private, &self.pages.zero].map(|it| bytes_below(it, snapshot.len()));
+        private.saturating_sub(zero + snapshot.overlay_pages() * PAGE)
     }
 
     fn is_cluttered(&mut self, copied: usize) -> bool {
@@ -64,7 +81,7 @@ impl Heap {
     /// Puts a snapshot that was just taken of this memory under it, so that the next scan finds only
     /// what is written from now on. The contents stay the same.
     pub fn rest_on(&mut self, snapshot: &Snapshot, everywhere: bool) -> io::Result<()> {
-        let copied = self.copied(snapshot, usize::MAX);
+        let copied = self.private(snapshot);
         let mut stale = vec![everywhere || self.is_cluttered(copied); snapshot.chunks().len()];
         if copied > MAX_KEPT {
             for range in &self.pages.private {
@@ -105,7 +122,7 @@ impl Heap {
     pub fn retire(&mut self, snapshot: &Snapshot, size: usize) -> io::Result<usize> {
         self.region.shrink(size)?;
         self.scan(size);
-        let (copied, written) = (self.copied(snapshot, snapshot.len()), self.copied(snapshot, size));
+        let (copied, written) = (self.copied(snapshot), self.private(snapshot));
         if written > MAX_KEPT || self.is_cluttered(written) {
             self.region.shrink(0)?;
             self.layers.clear();
@@ -124,6 +141,10 @@ impl Heap {
                 stale[index] = true;
             }
         }
+        let mappings = 2 * self.layers.chunk_by(|a, b| a == b).filter(|run| run[0].is_some()).count();
+        if mappings as u64 > self.counted.amount() {
+            self.counted = MAPPINGS.take(mappings)?;
+        }
         let mut index = 0;
         while index < stale.len() {
             let alike = (index..stale.len()).take_while(|&next| stale[next] && wanted(next) == wanted(index));
@@ -138,4 +159,8 @@ impl Heap {
         }
         Ok(())
     }
+}
+
+fn bytes_below(ranges: &[Range<usize>], end: usize) -> usize {
+    ranges.iter().map(|range| range.end.min(end).saturating_sub(range.start)).sum()
 }

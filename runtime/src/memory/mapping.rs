@@ -8,9 +8,13 @@ use std::ptr::null_mut;
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use crate::kernel::MAPPINGS;
+use crate::limits::Charge;
+
 pub(super) struct Mapping {
     pub start: *mut u8,
     pub len: usize,
+    _counted: Charge,
 }
 
 // SAFETY: a mapping belongs to no thread, and this type never touches what is in it.
@@ -19,12 +23,12 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Address space that is inaccessible and costs no memory.
-    pub fn reserve(len: usize, flags: MapFlags) -> io::Result<Self> {
-        let flags = flags | MapFlags::PRIVATE | MapFlags::NORESERVE;
+    /// Address space that is inaccessible and costs no memory, for one accessible range.
+    pub fn reserve(len: usize) -> io::Result<Self> {
+        let (_counted, flags) = (MAPPINGS.take(2)?, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mm::mmap_anonymous(null_mut(), len, ProtFlags::empty(), flags) }?;
-        Ok(Self { start: start.cast(), len })
+        Ok(Self { start: start.cast(), len, _counted })
     }
 }
 
@@ -40,9 +44,10 @@ pub(crate) struct FileView(Mapping);
 
 impl FileView {
     pub fn new(file: &File, len: usize) -> io::Result<Self> {
+        let _counted = MAPPINGS.take(1)?;
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mm::mmap(null_mut(), len, ProtFlags::READ, MapFlags::SHARED, file, 0) }?;
-        Ok(Self(Mapping { start: start.cast(), len }))
+        Ok(Self(Mapping { start: start.cast(), len, _counted }))
     }
 
     pub fn get(&self, range: Range<usize>) -> &[u8] {

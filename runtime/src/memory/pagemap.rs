@@ -15,6 +15,8 @@ use std::sync::LazyLock;
 pub(super) struct Pages {
     /// Sorted ranges of bytes, from the start of the scan.
     pub private: Vec<Range<usize>>,
+    /// The private ranges that share the kernel's page of zeroes, and so cost nothing, where that is known.
+    pub zero: Vec<Range<usize>>,
     /// Bytes of files that are mapped in. They cost no memory, but slow each scan.
     pub shared: usize,
 }
@@ -44,7 +46,7 @@ static PAGEMAP: LazyLock<Option<(File, Method)>> = LazyLock::new(|| {
 
 pub(super) fn scan(start: usize, len: usize) -> Pages {
     let found = PAGEMAP.as_ref().and_then(|(file, method)| method(file, start, len).ok());
-    found.unwrap_or_else(|| Pages { private: std::iter::once(0..len).collect(), shared: 0 })
+    found.unwrap_or_else(|| Pages { private: std::iter::once(0..len).collect(), ..Pages::default() })
 }
 
 /// `PAGEMAP_SCAN`, from Linux 6.7, skips what was never touched.
@@ -53,6 +55,7 @@ fn by_ioctl(pagemap: &File, start: usize, len: usize) -> io::Result<Pages> {
     const FILE: u64 = 1 << 2;
     const PRESENT: u64 = 1 << 3;
     const SWAPPED: u64 = 1 << 4;
+    const ZERO: u64 = 1 << 5;
 
     /// `struct pm_scan_arg`
     #[repr(C)]
@@ -83,14 +86,16 @@ fn by_ioctl(pagemap: &File, start: usize, len: usize) -> io::Result<Pages> {
             vec: regions.as_mut_ptr().expose_provenance() as u64,
             vec_len: regions.len() as u64,
             category_anyof_mask: PRESENT | SWAPPED,
-            return_mask: FILE,
+            return_mask: FILE | ZERO,
             ..Request::default()
         };
         // SAFETY: the kernel writes only `request` and at most `vec_len` regions, which outlive the call.
         let count = unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN as _, &raw mut request) };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
         for &[first, last, categories] in &regions[..count] {
-            pages.add(first as usize - start..last as usize - start, categories & FILE != 0);
+            let range = first as usize - start..last as usize - start;
+            pages.zero.extend((categories & ZERO != 0).then(|| range.clone()));
+            pages.add(range, categories & (FILE | ZERO) == FILE);
         }
         from = request.walk_end;
     }

@@ -10,6 +10,8 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
 use super::ADDRESS_SPACE;
 use super::mapping::Mapping;
+use crate::kernel::MAPPINGS;
+use crate::limits::Charge;
 
 /// Inaccessible bytes after the 4 GiB. Compiled code relies on them in place of bounds checks.
 pub(crate) const GUARD: usize = 32 << 20;
@@ -25,14 +27,15 @@ pub(super) struct Region {
     size: usize,
     /// Growth past this gets huge pages. Small guests stay below it, and never clear 2 MiB at a time.
     huge_from: usize,
-    huge: bool,
+    /// The advice splits the mappings.
+    huge: Option<Charge>,
 }
 
 impl Region {
     pub fn new() -> io::Result<Self> {
-        let mapping = Mapping::reserve(HUGE_PAGE + ADDRESS_SPACE + GUARD, MapFlags::empty())?;
+        let mapping = Mapping::reserve(HUGE_PAGE + ADDRESS_SPACE + GUARD)?;
         let offset = HUGE_PAGE - mapping.start.addr() % HUGE_PAGE;
-        Ok(Self { mapping, offset, size: 0, huge_from: ADDRESS_SPACE, huge: false })
+        Ok(Self { mapping, offset, size: 0, huge_from: ADDRESS_SPACE, huge: None })
     }
 
     pub fn base(&self) -> *mut u8 {
@@ -62,8 +65,11 @@ impl Region {
         if size > ADDRESS_SPACE {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        if size > self.huge_from && !self.huge {
-            self.huge = true;
+        if size > self.huge_from
+            && self.huge.is_none()
+            && let Ok(counted) = MAPPINGS.take(2)
+        {
+            self.huge = Some(counted);
             let rest = self.huge_from..ADDRESS_SPACE;
             // SAFETY: the range is ours, and the advice changes no contents. A kernel may lack it.
             let _ = unsafe { mm::madvise(self.address(&rest), rest.len(), Advice::LinuxHugepage) };
@@ -81,7 +87,7 @@ impl Region {
         if size >= self.size {
             return Ok(());
         }
-        let rest = size..if std::mem::take(&mut self.huge) { ADDRESS_SPACE } else { self.size };
+        let rest = size..if self.huge.take().is_some() { ADDRESS_SPACE } else { self.size };
         self.size = size;
         // SAFETY: the range is ours, and `&mut self` shows that we have lent none of it.
         let mapped =

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::mm::{self, MapFlags, MprotectFlags};
+use rustix::mm::{self, Advice, MprotectFlags};
 use wasmtime::{StackCreator, StackMemory};
 
 use super::mapping::Mapping;
@@ -24,10 +24,13 @@ unsafe impl StackCreator for Stacks {
         let mapping = match idle {
             Some(mapping) => mapping,
             None => {
-                let mapping = Mapping::reserve(GUARD + size, MapFlags::STACK)?;
+                let mapping = Mapping::reserve(GUARD + size)?;
                 let access = MprotectFlags::READ | MprotectFlags::WRITE;
+                let bottom = mapping.start.wrapping_add(GUARD).cast();
                 // SAFETY: the range lies in the mapping just made.
-                unsafe { mm::mprotect(mapping.start.add(GUARD).cast(), size, access) }?;
+                unsafe { mm::mprotect(bottom, size, access) }?;
+                // SAFETY: as above. `MAP_STACK` would do this too, but keep the guard from merging.
+                let _ = unsafe { mm::madvise(bottom, size, Advice::LinuxNoHugepage) };
                 mapping
             }
         };

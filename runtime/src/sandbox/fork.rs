@@ -41,7 +41,7 @@ impl Copies {
         let mut heap = self.heap.lock();
         heap.scan(self.snapshot.len());
         self.due = began + COUNT_INTERVAL.max(began.elapsed() * COUNT_COST);
-        self.charge.resize(heap.copied(&self.snapshot, self.snapshot.len()) as u64)
+        self.charge.resize(heap.copied(&self.snapshot) as u64)
     }
 }
 

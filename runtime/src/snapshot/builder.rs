@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{CHUNK, CHUNK_PAGES, Chunk, Frozen, Header, Layer, PAGE, Page, Snapshot};
+use crate::kernel::DESCRIPTORS;
 use crate::memory::FileView;
 
 /// A chunk with this many changed pages is written to a layer at once.
@@ -24,6 +25,8 @@ pub(super) struct Builder {
     /// `None` if there is no earlier snapshot.
     carried: Option<usize>,
     changed_pages: usize,
+    /// How many of them were put in the overlay.
+    overlaid: usize,
     /// The changed pages of the chunk that is being received, and their indices.
     staged: Vec<Page>,
     staged_at: Vec<usize>,
@@ -43,6 +46,7 @@ impl Builder {
             chunks,
             carried: previous.map(|snapshot| snapshot.0.carried),
             changed_pages: 0,
+            overlaid: 0,
             staged: Vec::new(),
             staged_at: Vec::new(),
             layer: None,
@@ -70,14 +74,16 @@ impl Builder {
 
     fn place_staged(&mut self) -> io::Result<()> {
         let Some(index) = self.staged_at.first().map(|page| page / CHUNK_PAGES) else { return Ok(()) };
+        let overlay_is_full = self.overlaid > self.max_overlay();
         let chunk = Arc::make_mut(&mut self.chunks[index]);
         chunk.last_change = self.header.generation;
         for page in &self.staged_at {
             chunk.changed_in[page % CHUNK_PAGES] = self.header.generation;
         }
-        if self.staged.len() >= DENSE {
+        if self.staged.len() >= DENSE || overlay_is_full {
             self.write_chunk(index)?;
         } else {
+            self.overlaid += self.staged.len();
             let pages = self.staged_at.iter().zip(&self.staged);
             chunk.overlay.extend(pages.map(|(at, page)| (at % CHUNK_PAGES, Arc::new(*page))));
         }
@@ -122,6 +128,11 @@ impl Builder {
         Ok(())
     }
 
+    /// In pages. The overlay is the only part of a snapshot that lies in the host's own heap.
+    fn max_overlay(&self) -> usize {
+        (self.pages() / 32).max(1024)
+    }
+
     fn overlay_pages(&self) -> usize {
         self.chunks.iter().map(|chunk| chunk.overlay.len()).sum()
     }
@@ -135,9 +146,7 @@ impl Builder {
         let rewrite =
             || self.chunks.iter().filter(|chunk| !chunk.overlay.is_empty()).map(used).sum::<usize>();
         pages > SMALL_OVERLAY
-            && (self.carried.is_none()
-                || pages > (self.pages() / 32).max(1024)
-                || carried > WRITE_COST * rewrite())
+            && (self.carried.is_none() || pages > self.max_overlay() || carried > WRITE_COST * rewrite())
     }
 
     /// Whether the layers take too many mappings, or hold more dead pages than live ones.
@@ -168,9 +177,10 @@ impl Builder {
 }
 
 fn new_layer(dir: &Path, len: usize) -> io::Result<Layer> {
+    let _descriptor = DESCRIPTORS.take(1)?;
     let file = tempfile::tempfile_in(dir)?;
     file.set_len(len as u64)?;
-    Ok(Layer { view: FileView::new(&file, len)?, file, len, written: 0.into() })
+    Ok(Layer { view: FileView::new(&file, len)?, file, len, written: 0.into(), _descriptor })
 }
 
 fn write_all_at(layer: &Layer, mut pages: &mut [IoSlice<'_>], mut at: usize) -> io::Result<()> {

@@ -16,6 +16,7 @@ use std::sync::atomic::AtomicUsize;
 pub(crate) use tracker::Tracker;
 pub use transfer::SnapshotReceiver;
 
+use crate::limits::Charge;
 use crate::memory::FileView;
 use crate::wasi::Inherited;
 
@@ -67,6 +68,7 @@ pub(crate) struct Layer {
     pub len: usize,
     view: FileView,
     written: AtomicUsize,
+    _descriptor: Charge,
 }
 
 impl PartialEq for Layer {

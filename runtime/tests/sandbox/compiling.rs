@@ -1,0 +1,159 @@
+//! Inspection, the compiler's process, and the cache.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use nmhost_runtime::{CompilerConfig, MAX_MODULE_BYTES, Outcome, compiler_main, inspect};
+
+use crate::support::{ABI, MIB, Node, compiler};
+
+fn module(items: &str) -> Vec<u8> {
+    wat::parse_str(format!(r#"(module {items} (func (export "_start")))"#)).unwrap()
+}
+
+/// One function that Cranelift needs many seconds and hundreds of megabytes for.
+fn costly_module() -> Vec<u8> {
+    let step = "loop local.get 0 i32.load local.tee 0 br_if 0 end ";
+    module(&format!(r#"(memory 1) (func (export "big") (local i32) {})"#, step.repeat(100_000)))
+}
+
+fn cached_files(node: &Node) -> Vec<std::path::PathBuf> {
+    std::fs::read_dir(node.path("cache")).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[tokio::test]
+async fn a_module_is_compiled_once_however_many_ask() {
+    if std::env::var_os("NMHOST_COMPILER_ARTIFACT").is_some() {
+        compiler_main();
+    }
+    let (notes, real) = (tempfile::NamedTempFile::new().unwrap(), compiler());
+    let wrapper = [
+        "-c",
+        r#"echo ran >>"$0"; exec "$@""#,
+        notes.path().to_str().unwrap(),
+        real.program.to_str().unwrap(),
+    ];
+    let args = wrapper.map(String::from).into_iter().chain(real.args.clone()).collect();
+    let node = Node::with(None, CompilerConfig { program: "/bin/sh".into(), args, ..real });
+
+    let (module, told) = (module(""), AtomicUsize::new(0));
+    let load = || node.try_load(&module, || _ = told.fetch_add(1, Relaxed));
+    futures::future::try_join_all((0..20).map(|_| load())).await.unwrap();
+    let waited = told.load(Relaxed);
+    load().await.unwrap();
+    assert!(waited > 0 && told.load(Relaxed) == waited);
+    assert_eq!(std::fs::read_to_string(notes).unwrap(), "ran\n");
+}
+
+#[tokio::test]
+async fn another_runtime_finds_the_code_on_disk_and_needs_no_compiler() {
+    let first = Node::new();
+    first.try_load(&module(""), || ()).await.unwrap();
+    let second =
+        Node::with(Some(&first.path("cache")), CompilerConfig { program: "/absent".into(), ..compiler() });
+    let program = second.try_load(&module(""), || panic!("it compiles again")).await.unwrap();
+    assert!(matches!(second.container(|_| ()).outcome(&program, &[]).await, Outcome::Returned));
+    let error = second.try_load(&module("(memory 1)"), || ()).await.unwrap_err().to_string();
+    assert!(error.contains("/absent, could not be run"), "{error}");
+}
+
+#[tokio::test]
+async fn a_truncated_cache_file_is_compiled_again() {
+    let first = Node::new();
+    first.try_load(&module(""), || ()).await.unwrap();
+    let [file] = &cached_files(&first)[..] else { panic!("the cache should hold one file") };
+    let whole = std::fs::read(file).unwrap();
+    std::fs::remove_file(file).unwrap();
+    std::fs::write(file, &whole[..whole.len() / 2]).unwrap();
+    Node::with(Some(&first.path("cache")), compiler()).try_load(&module(""), || ()).await.unwrap();
+    assert_eq!(std::fs::read(file).unwrap(), whole);
+}
+
+#[tokio::test]
+async fn compiled_code_is_not_accepted_as_a_module() {
+    let node = Node::new();
+    node.try_load(&module(""), || ()).await.unwrap();
+    let native = std::fs::read(&cached_files(&node)[0]).unwrap();
+    assert!(node.try_load(&native, || ()).await.unwrap_err().to_string().contains("native Linux program"));
+}
+
+#[tokio::test]
+async fn a_compile_is_ended_at_its_time_limit() {
+    let node = Node::with(None, CompilerConfig { timeout: Duration::from_millis(200), ..compiler() });
+    let error = node.try_load(&costly_module(), || ()).await.unwrap_err().to_string();
+    assert!(error.contains("longer than the limit of 200ms"), "{error}");
+}
+
+#[tokio::test]
+async fn a_compile_is_ended_at_its_memory_limit() {
+    let mebibytes = 56 + 4 * std::thread::available_parallelism().unwrap().get() as u64;
+    let node = Node::with(None, CompilerConfig { memory: mebibytes * MIB, ..compiler() });
+    let error = node.try_load(&costly_module(), || ()).await.unwrap_err().to_string();
+    assert!(error.contains(&format!("more than the limit of {mebibytes} MiB")), "{error}");
+    node.try_load(&module(""), || ()).await.unwrap();
+}
+
+#[tokio::test]
+async fn compiles_take_turns_and_one_that_nobody_awaits_gives_up_its_turn() {
+    let node = Node::with(None, CompilerConfig { concurrency: 1, ..compiler() });
+    let (costly, small) = (costly_module(), module(""));
+    let (first, mut second) = (node.try_load(&costly, || ()), Box::pin(node.try_load(&small, || ())));
+    let has_turn = || node.path("cache").exists() && !cached_files(&node).is_empty();
+    let second_waits = async {
+        crate::support::eventually("the first compile should start", has_turn).await;
+        tokio::time::timeout(Duration::from_millis(300), &mut second).await.unwrap_err();
+    };
+    tokio::select! {
+        _ = first => panic!("the costly module was compiled too soon"),
+        () = second_waits => {}
+    }
+    second.await.unwrap();
+}
+
+#[tokio::test]
+async fn features_that_are_off_and_invalid_code_are_refused() {
+    let node = Node::new();
+    for items in [
+        "(func (result i32))",
+        "(type (struct (field i32)))",
+        "(memory 1) (func (drop (i32.atomic.load (i32.const 0))))",
+        "(table i64 1 funcref)",
+    ] {
+        let error = node.try_load(&module(items), || ()).await.unwrap_err().to_string();
+        assert!(error.contains("not valid here"), "{items}: {error}");
+    }
+    let error = node.try_load(&module(r#"(func (export "nmhost:start"))"#), || ()).await.unwrap_err();
+    assert!(error.to_string().contains("reserved name"));
+}
+
+#[test]
+fn a_file_that_could_never_run_is_refused_for_what_it_is() {
+    let whole = module("");
+    let mut huge = vec![0; MAX_MODULE_BYTES as usize + 1];
+    huge[..8].copy_from_slice(&whole[..8]);
+    let wat = |text: &str| wat::parse_str(text).unwrap();
+    for (file, said) in [
+        (Vec::new(), "an empty file"),
+        (b"\x7fELF\x02".into(), "native Linux program"),
+        (b"PK\x03\x04".into(), "jar or zip"),
+        ("\u{feff}(module)\r\n".into(), "WebAssembly text"),
+        ("fn main() {}".into(), "Rust source"),
+        (whole[..whole.len() - 1].into(), "truncated"),
+        (huge, "the limit is 512 MiB"),
+        (wat("(module)"), "no entry point"),
+        (wat("(component)"), "not a command"),
+        (wat(r#"(component (import "wasi:http/types@0.2.0" (instance)))"#), "`wasi:http/types@0.2.0`"),
+        (module(r#"(import "env" "missing" (func))"#), "`env::missing`"),
+        (module(r#"(import "wasi_unstable" "fd_close" (func))"#), "preview 0"),
+        (module(r#"(import "wasi_snapshot_preview1" "fd_close" (func))"#), "wrong type"),
+        (module(r#"(import "test_v3" "call" (func))"#), "guest ABI 3"),
+        (module("(memory 1 1 shared)"), "no threads"),
+        (module("(memory i64 1)"), "wasm64"),
+        (module("(memory 1) (memory 1)"), "several memories"),
+    ] {
+        let error = inspect(&file, &ABI).unwrap_err().to_string();
+        assert!(error.contains(said), "{said}: {error}");
+    }
+    let info = inspect(&whole, &ABI).unwrap();
+    assert!(info.exports("_start") && !info.exports("task") && !info.is_component());
+}

@@ -1,0 +1,11 @@
+//! The runtime through its public API, with real guests.
+
+mod arbitrary;
+mod compiling;
+mod files;
+mod limits;
+mod ordinary_rust;
+mod running;
+mod scheduling;
+mod snapshots;
+mod support;
