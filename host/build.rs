@@ -1,0 +1,60 @@
+//! Compiles the examples and the DistributedShell master to wasm, for the binary to embed.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, exit};
+
+const TARGET: &str = "wasm32-wasip1";
+const GUESTS: [(&str, &str); 2] =
+    [("nmhost-examples", "NMHOST_EXAMPLES_MODULE"), ("nmhost-shell", "NMHOST_SHELL_MODULE")];
+
+fn main() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is in a workspace");
+    for source in
+        ["guest-sdk/src", "guest-sdk/protocol", "guest-sdk/shell", "guest-sdk/Cargo.toml", "examples"]
+    {
+        println!("cargo::rerun-if-changed={}", workspace.join(source).display());
+    }
+    require_target();
+
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    // The outer cargo has its own folder locked. This one lies beside the profiles', which share it.
+    let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("embedded");
+    let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets it"));
+    cargo.current_dir(workspace).args(["build", "--locked", "--profile", "guest", "--target", TARGET]);
+    cargo
+        .args(GUESTS.iter().flat_map(|(package, _)| ["--package", package]))
+        .arg("--target-dir")
+        .arg(&target_dir);
+    for inherited in ["RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
+        cargo.env_remove(inherited);
+    }
+    // Function names stay, for backtraces. Line tables would triple what every submission hashes.
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128")
+        .env("CARGO_PROFILE_GUEST_DEBUG", "false");
+    cargo.env("CARGO_PROFILE_GUEST_STRIP", "debuginfo");
+    if !cargo.status().is_ok_and(|status| status.success()) {
+        fail("the built-in guests did not compile; cargo's output is below");
+    }
+    for (package, variable) in GUESTS {
+        let name = format!("{package}.wasm");
+        std::fs::copy(target_dir.join(TARGET).join("guest").join(&name), out_dir.join(&name))
+            .expect("it was built");
+        println!("cargo::rustc-env={variable}={}", out_dir.join(name).display());
+    }
+}
+
+fn require_target() {
+    let mut rustc = Command::new(env::var_os("RUSTC").expect("cargo sets it"));
+    let printed = rustc.args(["--print", "target-libdir", "--target", TARGET]).output().expect("rustc runs");
+    if !Path::new(String::from_utf8_lossy(&printed.stdout).trim()).exists() {
+        fail(&format!("nmhost embeds guests that are built for {TARGET}; run `rustup target add {TARGET}`"));
+    }
+}
+
+fn fail(message: &str) -> ! {
+    println!("cargo::error={message}");
+    eprintln!("{message}");
+    exit(1)
+}

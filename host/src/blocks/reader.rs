@@ -1,0 +1,175 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
+use nmhost_protocol::abi::{BlockId, CHUNK, HostError};
+use nmhost_protocol::{AttemptId, NodeId};
+
+use super::store::Section;
+use super::{BlockStore, Header};
+use crate::failure::Failure;
+use crate::limits::{Buffers, Held};
+use crate::messages::{AttemptRequest, NodeRequest};
+use crate::net::{Lane, Peers, Reader};
+
+/// How many nodes, and how many blocks, are fetched from at once.
+const NODES_AHEAD: usize = 8;
+const BLOCKS_AHEAD: usize = 1 << 16;
+
+/// Reads one section of many blocks as one run of bytes, straight into a guest's memory.
+///
+/// A read gives as many whole chunks as fit, wherever they lie, so no size depends on timing.
+pub struct BlockReader {
+    attempt: AttemptId,
+    peers: Arc<Peers>,
+    local: Option<(NodeId, Arc<BlockStore>)>,
+    buffers: Arc<Buffers>,
+    blocks: VecDeque<BlockId>,
+    section: u32,
+    /// How many of `blocks` the `fetches` cover.
+    ahead: usize,
+    fetches: BTreeMap<NodeId, Fetch>,
+    local_section: Option<Section>,
+    /// The next chunk's length and checksum, once known.
+    next: Option<(u32, u32)>,
+    lost: Option<HostError>,
+    _list: Held,
+}
+
+struct Fetch {
+    stream: Reader,
+    accepted: bool,
+    _window: Held,
+}
+
+impl BlockReader {
+    pub fn new(
+        attempt: AttemptId,
+        peers: Arc<Peers>,
+        local: Option<(NodeId, Arc<BlockStore>)>,
+        buffers: Arc<Buffers>,
+        blocks: Vec<BlockId>,
+        section: u32,
+    ) -> Result<Self, Failure> {
+        let list = blocks.iter().map(|block| 2 * size_of::<BlockId>() + block.0.as_str().len()).sum();
+        Ok(Self {
+            _list: buffers.hold(list)?,
+            attempt,
+            peers,
+            local,
+            buffers,
+            blocks: blocks.into(),
+            section,
+            ahead: 0,
+            fetches: BTreeMap::new(),
+            local_section: None,
+            next: None,
+            lost: None,
+        })
+    }
+
+    pub async fn read(&mut self, into: &mut [u8]) -> Result<usize, Failure> {
+        if into.len() < CHUNK {
+            return Err(Failure::invalid(format!("a read of blocks needs room for {CHUNK} bytes")));
+        }
+        let mut filled = 0;
+        while let Some(block) = self.blocks.front().cloned() {
+            if let Some(lost) = &self.lost {
+                return Err(lost.clone().into());
+            }
+            if self.ahead == 0 {
+                self.fetch_ahead().await?;
+                continue;
+            }
+            match self.read_chunk(&block, &mut into[filled..]).await {
+                Ok(Some(count)) => filled += count,
+                Ok(None) => break,
+                Err(error) => self.lost = Some(HostError::block_lost(&block, format_args!("{error:#}"))),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn store_of(&self, block: &BlockId) -> Option<&Arc<BlockStore>> {
+        self.local.as_ref().filter(|(node, _)| *node == block.0).map(|(_, store)| store)
+    }
+
+    async fn fetch_ahead(&mut self) -> Result<(), Failure> {
+        self.fetches.clear();
+        let (mut wanted, mut ahead) = (BTreeMap::<&NodeId, Vec<u64>>::new(), 0);
+        for block in self.blocks.iter().take(BLOCKS_AHEAD) {
+            if self.store_of(block).is_none() {
+                if wanted.len() == NODES_AHEAD && !wanted.contains_key(&block.0) {
+                    break;
+                }
+                wanted.entry(&block.0).or_default().push(block.1);
+            }
+            ahead += 1;
+        }
+        let (attempt, section, peers) = (self.attempt, self.section, &self.peers);
+        let requests = wanted.into_iter().map(|(node, blocks)| async move {
+            let first = BlockId(node.clone(), blocks[0]);
+            let request = NodeRequest::ForAttempt(attempt, AttemptRequest::ReadBlocks { blocks, section });
+            (first, peers.request_of_node(node, Lane::Bulk, &request).await)
+        });
+        for (first, opened) in join_all(requests).await {
+            match opened {
+                Ok((_, stream)) => {
+                    let _window = self.buffers.hold(Lane::Bulk.stream_window() as usize)?;
+                    self.fetches.insert(first.0, Fetch { stream, accepted: false, _window });
+                }
+                Err(error) => self.lost = Some(HostError::block_lost(&first, format_args!("{error:#}"))),
+            }
+        }
+        self.ahead = ahead;
+        Ok(())
+    }
+
+    /// Gives `None` if the chunk does not fit, and 0 on passing the end of the block.
+    async fn read_chunk(&mut self, block: &BlockId, into: &mut [u8]) -> Result<Option<usize>> {
+        if self.next.is_none() {
+            self.next = self.next_chunk(block).await?;
+        }
+        let Some((len, checksum)) = self.next else {
+            self.blocks.pop_front();
+            self.ahead -= 1;
+            self.local_section = None;
+            return Ok(Some(0));
+        };
+        let Some(into) = into.get_mut(..len as usize) else { return Ok(None) };
+        match &mut self.local_section {
+            Some(section) => section.read(into).context("its file cannot be read")?,
+            None => self.fetch_of(block)?.stream.0.read_exact(into).await?,
+        }
+        ensure!(crc32fast::hash(into) == checksum, "its checksum is wrong");
+        self.next = None;
+        Ok(Some(into.len()))
+    }
+
+    async fn next_chunk(&mut self, block: &BlockId) -> Result<Option<(u32, u32)>> {
+        const MISSING: &str = "the node does not have it";
+        if let Some(store) = self.store_of(block).filter(|_| self.local_section.is_none()) {
+            self.local_section = Some(store.section(block.1, self.section).context(MISSING)?);
+        }
+        if let Some(section) = &self.local_section {
+            return Ok(section.peek().map(|chunk| (chunk.len, chunk.checksum)));
+        }
+        let fetch = self.fetch_of(block)?;
+        if !std::mem::replace(&mut fetch.accepted, true) {
+            fetch.stream.reply::<()>().await?;
+        }
+        let mut header = [0; Header::BYTES];
+        fetch.stream.0.read_exact(&mut header).await?;
+        match Header::decode(header) {
+            Header::Chunk { len, checksum } if len as usize <= CHUNK => Ok(Some((len, checksum))),
+            Header::EndOfBlock => Ok(None),
+            Header::Missing => bail!(MISSING),
+            Header::Unreadable | Header::Chunk { .. } => bail!("its file cannot be read"),
+        }
+    }
+
+    fn fetch_of(&mut self, block: &BlockId) -> Result<&mut Fetch> {
+        self.fetches.get_mut(&block.0).context("it was not fetched")
+    }
+}

@@ -1,0 +1,221 @@
+//! `nmhost --sandbox` and `nmhost rm`
+
+use std::fs::File;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use futures::future::{join_all, try_join_all};
+use nmhost_protocol::Resources;
+use nmhost_protocol::units::{MIB, parse_duration, parse_size};
+
+use super::connection::default_state_dir;
+use super::outcome::{bad_options, say};
+use crate::files;
+use crate::guest::{CompileLimits, compile_cache, start_runtime};
+use crate::limits::{LimitOption, Limits};
+use crate::net::{Advertised, Binding};
+use crate::node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
+use crate::resource_manager::{ADMIN_FILE, ResourceManager, ResourceManagerConfig};
+use crate::storage::{Exports, shell_word};
+use crate::trust::{ClusterFile, Identity, Role};
+
+#[derive(Args)]
+#[command(next_help_heading = "Daemon")]
+pub struct DaemonOptions {
+    /// Where keys, logs, blocks and caches are kept [default: ~/.local/state/nmhost]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The UDP address to listen on. Port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// The address that others use to reach this daemon
+    #[arg(long, value_name = "HOST[:PORT]")]
+    advertise: Option<Advertised>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "ResourceManager")]
+pub struct RmOptions {
+    /// The TCP address for HTTP, on loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    web: SocketAddr,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Node")]
+pub struct NodeOptions {
+    /// Join the cluster of this file from `nmhost node add`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web"])]
+    join: Option<PathBuf>,
+    /// How many nodes to run in this process
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
+    nodes: u32,
+    /// Cores of each node [default: the machine's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    cores: Option<u32>,
+    /// Memory of each node, such as 8g [default: the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_RACK)]
+    rack: String,
+    /// Let jobs be granted folders beneath this one, to read
+    #[arg(long, value_name = "DIR", num_args = 1..)]
+    export: Vec<PathBuf>,
+    /// Let jobs be granted folders beneath this one, to read and write
+    #[arg(long, value_name = "DIR", num_args = 1..)]
+    export_rw: Vec<PathBuf>,
+    /// Change a limit on containers, such as scratch=20g
+    #[arg(long, value_name = "NAME=AMOUNT")]
+    limit: Vec<LimitOption>,
+    /// How much to keep of localized files that no application uses
+    #[arg(long, value_name = "SIZE", default_value = "10g", value_parser = size)]
+    cache_size: u64,
+    /// The longest that one module may take to compile [default: 10min]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    compile_time: Option<Duration>,
+    /// The most memory that compiling one module may take [default: 8g]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    compile_memory: Option<u64>,
+}
+
+pub fn size(text: &str) -> Result<u64> {
+    Ok(parse_size(text, MIB)?)
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    Ok(parse_duration(text, Duration::from_secs(1))?)
+}
+
+pub async fn serve(daemon: DaemonOptions, node: Option<NodeOptions>, rm: RmOptions) -> Result<()> {
+    let stop = super::signals::interruption()?;
+    let binding = Binding { listen: daemon.listen, advertise: daemon.advertise };
+    binding.address(0).map_err(bad_options)?;
+    let join = node.as_ref().and_then(|node| node.join.as_deref()).map(read_join_file).transpose()?;
+    let (dir, _lock) = take_state_dir(daemon.state_dir, join.is_some())?;
+
+    let (resource_manager, cluster, binding) = match join {
+        Some(cluster) => (None, cluster, binding),
+        None => {
+            let config =
+                ResourceManagerConfig { binding: binding.clone(), dir: dir.clone(), web: Some(rm.web) };
+            let started = ResourceManager::start(config).await?;
+            let cluster = started.cluster_file(&Identity::of(Role::Node))?;
+            (Some(started), cluster, binding.beside())
+        }
+    };
+    let address = cluster.resource_manager().to_owned();
+    let nodes = match node {
+        Some(options) => options.start(cluster, binding, &dir).await?,
+        None => Vec::new(),
+    };
+
+    match &resource_manager {
+        Some(started) => explain_use(&dir, started, nodes.len()),
+        None => say(&format!("this node has joined the ResourceManager at {address}; Ctrl-C stops it")),
+    }
+    let names: String = nodes.iter().map(|node| format!(" node={}", node.id())).collect();
+    // Whoever started a daemon may have stopped listening.
+    let _ = writeln!(std::io::stdout(), "ready rm={address}{names}");
+
+    stop.cancelled().await;
+    join_all(nodes.into_iter().map(NodeManager::shut_down)).await;
+    if let Some(resource_manager) = resource_manager {
+        resource_manager.shut_down().await;
+    }
+    Ok(())
+}
+
+fn read_join_file(path: &Path) -> Result<ClusterFile> {
+    let file = ClusterFile::read(path)?;
+    let (identity, path) = (file.credentials.identity()?, path.display());
+    ensure!(
+        identity.role == Role::Node,
+        "{path} is for {identity}; make a node's with `nmhost node add --out FILE`"
+    );
+    Ok(file)
+}
+
+/// By default, nodes that join take folders of their own, so that a machine can run several.
+fn take_state_dir(given: Option<PathBuf>, joins: bool) -> Result<(PathBuf, File)> {
+    let choices = match given {
+        Some(dir) => vec![std::path::absolute(dir)?],
+        None if joins => {
+            let joined = default_state_dir()?.join("joined");
+            (1..=1000).map(|number: u32| joined.join(number.to_string())).collect()
+        }
+        None => vec![default_state_dir()?],
+    };
+    for dir in &choices {
+        if let Some(lock) = files::lock_dir(dir)? {
+            return Ok((dir.clone(), lock));
+        }
+    }
+    anyhow::bail!(
+        "another nmhost uses {}; stop it, or choose another folder with --state-dir",
+        choices[0].display()
+    )
+}
+
+fn explain_use(dir: &Path, resource_manager: &ResourceManager, nodes: usize) {
+    let file = shell_word(&dir.join(ADMIN_FILE).to_string_lossy());
+    let next = match nodes {
+        0 => "nmhost node add --out node.toml\n  nmhost --sandbox --join node.toml",
+        _ => "nmhost example --deploy-mode cluster pi",
+    };
+    let address = &resource_manager.address;
+    say(&format!(
+        "the cluster runs at {address}; Ctrl-C stops it. To use it:\n  export NMHOST_CLUSTER={file}\n  {next}"
+    ));
+}
+
+impl NodeOptions {
+    async fn start(self, cluster: ClusterFile, binding: Binding, dir: &Path) -> Result<Vec<NodeManager>> {
+        let exports = Arc::new(self.exports(dir).map_err(bad_options)?);
+        let default = CompileLimits::default();
+        let compiling = CompileLimits {
+            time: self.compile_time.unwrap_or(default.time),
+            memory: self.compile_memory.unwrap_or(default.memory),
+        };
+        let runtime = start_runtime(compile_cache(dir.join("compiled")), compiling)?;
+        let machine = rustix::system::sysinfo();
+        let config = NodeConfig {
+            cluster,
+            binding,
+            dir: dir.join("nodes"),
+            rack: self.rack,
+            capacity: Resources {
+                memory: self.memory.unwrap_or(machine.totalram * u64::from(machine.mem_unit) / MIB * MIB),
+                cores: self.cores.unwrap_or_else(super::machine_cores),
+            },
+            max_containers: runtime.max_instances() as u32 / self.nodes,
+            exports,
+            limits: Limits::of_node(&self.limit),
+            cache_bytes: self.cache_size,
+            runtime,
+        };
+        // What earlier nodes had here is of no use, even if this start has fewer.
+        files::remove_dir(&config.dir)?;
+        let own = |number: u32| NodeConfig { dir: config.dir.join(number.to_string()), ..config.clone() };
+        try_join_all((1..=self.nodes).map(own).map(NodeManager::start)).await
+    }
+
+    fn exports(&self, state_dir: &Path) -> Result<Exports> {
+        let mut exports = Exports::default();
+        for (flag, dirs, writable) in
+            [("--export", &self.export, false), ("--export-rw", &self.export_rw, true)]
+        {
+            for dir in dirs {
+                exports
+                    .add(dir, writable)
+                    .with_context(|| format!("{flag} {} must be a folder", dir.display()))?;
+            }
+        }
+        exports.keep_private(state_dir)?;
+        Ok(exports)
+    }
+}

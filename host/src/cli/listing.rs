@@ -1,0 +1,56 @@
+//! Tables and JSON on stdout.
+
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use clap::Args;
+use nmhost_scheduler::Time;
+use serde::Serialize;
+
+use super::connection::ClusterOption;
+use crate::client::plain;
+
+#[derive(Args)]
+pub struct Listing {
+    #[command(flatten)]
+    pub source: ClusterOption,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Listing {
+    pub fn print<T: Serialize>(&self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { plain(&for_people(value)) };
+        Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
+    }
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let one_line = |row: [String; N]| row.map(|cell| plain(&cell).replace(['\n', '\t'], " "));
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows.into_iter().map(one_line)).collect();
+    let widest =
+        |column: usize| rows.iter().map(|row| row[column].chars().count().min(60)).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(widest);
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Names and values, without those that are empty.
+pub fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let line =
+        |(name, value): (_, String)| format!("{name:16}{}\n", value.replace('\n', "\n                "));
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).map(line).collect()
+}
+
+pub fn moment(time: Time) -> String {
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(time)).to_string()
+}
+
+pub fn span(milliseconds: u64) -> String {
+    humantime::format_duration(Duration::from_millis(milliseconds)).to_string()
+}

@@ -1,0 +1,87 @@
+//! `nmhost node`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use nmhost_protocol::NodeId;
+use nmhost_protocol::units::Size;
+use nmhost_scheduler::NodeReport;
+use serde::Serialize;
+
+use super::identities::NewFile;
+use super::listing::{Listing, facts, moment, table};
+use crate::messages::{NodeStatistics, NodeStatus, RmRequest};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a file for `nmhost --sandbox --join`. Any number of nodes may use it
+    Add(NewFile),
+    /// List the nodes
+    List(Listing),
+    /// Show one node
+    Status {
+        id: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
+}
+
+#[derive(Serialize)]
+struct Status {
+    #[serde(flatten)]
+    report: NodeReport,
+    #[serde(flatten)]
+    statistics: NodeStatistics,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        match self {
+            Self::Add(file) => file.write(RmRequest::AddNode, "nmhost --sandbox --join").await,
+            Self::List(listing) => {
+                let reports: Vec<NodeReport> = listing.source.ask(RmRequest::Nodes).await?;
+                listing.print(&reports, |reports| list(reports))
+            }
+            Self::Status { id, listing } => {
+                let NodeStatus { report, statistics } =
+                    listing.source.ask(RmRequest::NodeStatus(NodeId::new(id))).await?;
+                listing.print(&Status { report, statistics }, describe)
+            }
+        }
+    }
+}
+
+fn list(reports: &[NodeReport]) -> String {
+    let row = |NodeReport { id, state, rack, version, capacity, used, containers, .. }: &NodeReport| {
+        let cores = format!("{} of {}", used.cores, capacity.cores);
+        let memory = format!("{} of {}", Size(used.memory), Size(capacity.memory));
+        [
+            id.to_string(),
+            state.to_string(),
+            rack.clone(),
+            containers.to_string(),
+            cores,
+            memory,
+            version.clone(),
+        ]
+    };
+    table(["NODE", "STATE", "RACK", "CONTAINERS", "CORES", "MEMORY", "VERSION"], reports.iter().map(row))
+}
+
+fn describe(Status { report, statistics }: &Status) -> String {
+    let start =
+        statistics.median_start_micros.map(|micros| format!("{:?} (median)", Duration::from_micros(micros)));
+    facts([
+        ("Node", report.id.to_string()),
+        ("State", report.state.to_string()),
+        ("Rack", report.rack.clone()),
+        ("Version", report.version.clone()),
+        ("Capacity", report.capacity.to_string()),
+        ("Used", report.used.to_string()),
+        ("Containers", report.containers.to_string()),
+        ("Blocks", Size(statistics.block_bytes).to_string()),
+        ("A start takes", start.unwrap_or_default()),
+        ("Last heard", moment(report.last_heard)),
+    ])
+}

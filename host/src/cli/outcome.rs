@@ -1,0 +1,44 @@
+//! How a command ends: its last words, and its exit code.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use nmhost_protocol::{ApplicationId, Cause, Exit};
+
+use crate::client::plain;
+
+const BAD_OPTIONS: i32 = 2;
+/// For every failure that has no code of its own.
+const REFUSED: u8 = 125;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failed(pub Exit);
+
+pub fn bad_options(problem: impl Into<anyhow::Error>) -> anyhow::Error {
+    Failed(Exit { code: BAD_OPTIONS, ..Exit::new(Cause::Refused, format!("{:#}", problem.into())) }).into()
+}
+
+pub fn of_application(id: ApplicationId, exit: Exit) -> Result<()> {
+    if exit.is_success() {
+        return Ok(());
+    }
+    let what = Exit { backtrace: String::new(), ..exit.clone() };
+    Err(Failed(Exit { message: format!("{id} failed: {what}"), ..exit }).into())
+}
+
+/// One line of the command's own, on stderr.
+pub fn say(line: &str) {
+    let _ = io::stderr().write_all(format!("nmhost: {}\n", plain(line)).as_bytes());
+}
+
+pub fn exit_code(result: Result<()>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    say(&format!("{error:#}"));
+    // Only the lowest byte survives, and a failure must never read as 0.
+    error.downcast_ref().map_or(REFUSED, |Failed(exit)| (exit.code as u8).max(1)).into()
+}

@@ -1,0 +1,218 @@
+//! `nmhost submit`, `nmhost example` and `nmhost shell`
+
+mod options;
+mod placement;
+mod plan;
+mod sizes;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use clap::{Args, value_parser};
+use nmhost_protocol::settings::{self, Settings};
+use nmhost_protocol::{Cause, Exit};
+use tokio_util::sync::CancellationToken;
+
+use self::options::{RunOptions, text};
+use self::placement::Placement;
+use self::plan::{Plan, Program};
+use super::daemon::{duration, size};
+use super::listing::span;
+use super::outcome::{Failed, bad_options, of_application};
+use crate::client::{Client, Console, LocalCluster, Module, Package, own_runtime};
+use crate::messages::RmRequest;
+
+const EXAMPLES: [&str; 8] = ["pi", "wordcount", "sort", "pagerank", "kmeans", "tasks", "jobs", "repl"];
+pub const EXAMPLES_HELP: &str = "\
+The examples:
+  pi [PARTITIONS]            estimates pi
+  wordcount INPUT [OUTPUT]   counts words
+  sort INPUT OUTPUT          sorts lines
+  pagerank INPUT             ranks the pages of an edge list
+  kmeans INPUT               clusters points
+  tasks N, jobs N            runs N empty tasks; N jobs of two empty tasks
+  repl INPUT                 answers queries from stdin
+
+Example:
+  nmhost example --dir docs wordcount docs";
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    options: RunOptions,
+    /// The module's main is an ApplicationMaster of its own
+    #[arg(long)]
+    framework: bool,
+    /// The module, and then its arguments
+    #[arg(value_name = "JOB.wasm [ARGS]", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Example {
+    #[command(flatten)]
+    options: RunOptions,
+    /// The example, and then its arguments
+    #[arg(value_name = "NAME [ARGS]", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Shell {
+    #[command(flatten)]
+    options: RunOptions,
+    /// How many containers to run, in waves if they do not all fit [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    num_containers: Option<u32>,
+    /// Memory of each [default: 1g, or what fits]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    container_memory: Option<u64>,
+    /// Cores of each [default: 1]
+    #[arg(long, alias = "container-vcores", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    container_cores: Option<u32>,
+    /// The longest that one may run
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    container_timeout: Option<Duration>,
+    /// How often one that fails is run again [default: 0]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// The program, and then its arguments
+    #[arg(value_name = "PROGRAM.wasm [ARGS]", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Submit {
+    pub async fn run(self) -> Result<()> {
+        let module = Module::read(Path::new(&self.command[0]), self.options.visibility()).map_err(Failed)?;
+        let program = match (self.framework, module.is_job()) {
+            (true, _) => Program::Framework(module),
+            (false, true) => Program::Job(module),
+            (false, false) => Program::Plain(module),
+        };
+        run(&self.options, self.options.settings()?, program, &self.command[1..]).await
+    }
+}
+
+impl Example {
+    pub async fn run(self) -> Result<()> {
+        let name = self.command[0].to_string_lossy();
+        if !EXAMPLES.contains(&&*name) {
+            return Err(bad_options(anyhow!(
+                "there is no example {name:?}; the examples are {}",
+                EXAMPLES.join(", ")
+            )));
+        }
+        let mut settings = self.options.settings()?;
+        settings.set(settings::CLASS, name);
+        run(&self.options, settings, Program::Job(Module::examples().map_err(Failed)?), &self.command[1..])
+            .await
+    }
+}
+
+impl Shell {
+    pub async fn run(self) -> Result<()> {
+        let module = Module::read(Path::new(&self.command[0]), self.options.visibility()).map_err(Failed)?;
+        let mut settings = self.options.settings()?;
+        let given = [
+            (settings::SHELL_CONTAINERS, self.num_containers.map(|count| count.to_string())),
+            (settings::SHELL_MEMORY, self.container_memory.map(|bytes| format!("{bytes}b"))),
+            (settings::SHELL_CORES, self.container_cores.map(|count| count.to_string())),
+            (settings::SHELL_RETRIES, self.retries.map(|count| count.to_string())),
+            ("spark.limit.time", self.container_timeout.map(|time| format!("{}ms", time.as_millis()))),
+        ];
+        settings.0.extend(given.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+        run(&self.options, settings, Program::Plain(module), &self.command[1..]).await
+    }
+}
+
+async fn run(options: &RunOptions, settings: Settings, program: Program, args: &[OsString]) -> Result<()> {
+    let began = Instant::now();
+    let args = args.iter().enumerate().map(|(index, arg)| text(arg, &format!("argument {}", index + 1)));
+    let args = args.collect::<Result<_>>().map_err(bad_options)?;
+    let plan = Plan::new(options, settings, program, args).map_err(bad_options)?;
+    let (interrupt, console) = (super::signals::interruption()?, Console::new());
+    let ran = match plan.placement {
+        Placement::Local { cores } => run_locally(plan, cores, began, &console, &interrupt).await,
+        Placement::Cluster { .. } => run_on_cluster(options, plan, began, &console, &interrupt).await,
+    };
+    // After Ctrl-C, a reader that has stopped reading is not waited for.
+    let patience = async {
+        interrupt.cancelled().await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    };
+    tokio::select! {
+        flushed = console.flush() => ran.and(flushed),
+        () = patience => ran,
+    }
+}
+
+async fn run_locally(
+    plan: Plan,
+    cores: u32,
+    began: Instant,
+    console: &Arc<Console>,
+    interrupt: &CancellationToken,
+) -> Result<()> {
+    let (package, warnings) = plan.package(None).map_err(bad_options)?;
+    let cores = sizes::local_cores(&package.spec, cores);
+    console.say(&format!("running on this machine, with master local[{cores}]"));
+    warnings.iter().for_each(|warning| console.say(warning));
+    crate::storage::Exports::of(&package.spec.folders).map_err(bad_options)?;
+    let (cluster, client) = LocalCluster::start(&package.spec, cores).await?;
+    let ran = see_through(&client, &package, Some(&cluster), began, console, interrupt).await;
+    cluster.shut_down().await;
+    ran
+}
+
+async fn run_on_cluster(
+    options: &RunOptions,
+    plan: Plan,
+    began: Instant,
+    console: &Arc<Console>,
+    interrupt: &CancellationToken,
+) -> Result<()> {
+    let client = options.cluster.connect().await?;
+    console.say(&format!("running on the cluster at {}, in {} mode", client.address, plan.deploy_mode()));
+    let run = async {
+        let largest = unless(interrupt, client.ask(&RmRequest::LargestNode)).await?;
+        let (package, warnings) = plan.package(largest).map_err(bad_options)?;
+        warnings.iter().for_each(|warning| console.say(warning));
+        see_through(&client, &package, None, began, console, interrupt).await
+    };
+    let ran = run.await;
+    client.close().await;
+    ran
+}
+
+async fn see_through(
+    client: &Client,
+    package: &Package,
+    local: Option<&LocalCluster>,
+    began: Instant,
+    console: &Arc<Console>,
+    interrupt: &CancellationToken,
+) -> Result<()> {
+    let runtime = || local.map_or_else(own_runtime, |cluster| Ok(cluster.runtime.clone()));
+    let submitted = unless(interrupt, client.submit(package, runtime)).await?;
+    let id = submitted.id;
+    if !package.spec.attached {
+        console.say(&format!("submitted; follow it with `nmhost app wait {id}`"));
+        return Ok(writeln!(std::io::stdout(), "{id}")?);
+    }
+    if local.is_none() {
+        console.say(&format!("submitted {id}"));
+    }
+    of_application(id, submitted.attend(console, interrupt).await?)?;
+    console.say(&format!("{id} succeeded in {}", span(began.elapsed().as_millis() as u64)));
+    Ok(())
+}
+
+async fn unless<T>(interrupt: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let interrupted =
+        || Err(Failed(Exit::new(Cause::Killed, "interrupted before the application started")).into());
+    interrupt.run_until_cancelled(work).await.unwrap_or_else(interrupted)
+}

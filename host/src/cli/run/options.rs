@@ -1,0 +1,200 @@
+//! spark-submit's options and ours, and what they say once they have been read.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use nmhost_protocol::settings::{self, Settings};
+
+use crate::cli::connection::ClusterOption;
+use crate::cli::daemon::{duration, size};
+use crate::cli::outcome::bad_options;
+use crate::client::Packed;
+use crate::messages::{Folder, Visibility};
+use crate::storage::normalize;
+
+pub const QUEUE: &str = "spark.yarn.queue";
+pub const TOTAL_CORES: &str = "spark.cores.max";
+
+#[derive(Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub cluster: ClusterOption,
+    /// local, local[N], local[*], yarn or spark://HOST:PORT [default: yarn if a cluster is asked for, else local[*]]
+    #[arg(long, value_name = "URL")]
+    master: Option<String>,
+    /// Where the driver runs: in this command, or beside its ApplicationMaster [default: client]
+    #[arg(long, value_name = "MODE", value_parser = ["client", "cluster"])]
+    deploy_mode: Option<String>,
+    /// Which of the module's jobs to run
+    #[arg(long, value_name = "NAME")]
+    class: Option<String>,
+    /// The application's name
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    /// [default: 2, or 1 on a local master]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    num_executors: Option<u32>,
+    /// Tasks that each executor runs at once [default: 1, or all on a local master]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    executor_cores: Option<u32>,
+    /// [default: 1g, or what fits; on a local master, 1g for each core]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    executor_memory: Option<u64>,
+    /// In place of --num-executors: as many executors as have this many cores
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    total_executor_cores: Option<u32>,
+    /// Cores to reserve for a driver in cluster mode [default: none]
+    #[arg(long, value_name = "N")]
+    driver_cores: Option<u32>,
+    /// At most 4g [default: 1g, or what fits]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    driver_memory: Option<u64>,
+    /// Files to put in every container's working directory, separated by commas
+    #[arg(long, value_name = "FILE[#NAME]")]
+    files: Vec<OsString>,
+    /// Zip, tar and tar.gz files to unpack there, each in a folder of its name
+    #[arg(long, value_name = "FILE[#NAME]")]
+    archives: Vec<OsString>,
+    /// Who shares a node's copy of the module and the files
+    #[arg(long, value_name = "SCOPE", default_value = "private")]
+    visibility: Scope,
+    /// A setting
+    #[arg(long, short, value_name = "KEY=VALUE")]
+    conf: Vec<OsString>,
+    /// Grant a folder, to read
+    #[arg(long, value_name = "PATH[::GUEST]")]
+    dir: Vec<OsString>,
+    /// Grant a folder, to read and write
+    #[arg(long, value_name = "PATH[::GUEST]")]
+    dir_rw: Vec<OsString>,
+    /// A variable for every container. A bare name copies its value from here
+    #[arg(long, value_name = "K[=V]")]
+    env: Vec<OsString>,
+    /// The application's longest life, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Print the application's id and leave it running, in cluster mode
+    #[arg(long)]
+    pub detach: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scope {
+    /// Whoever submits the same content
+    Public,
+    /// This user's applications
+    Private,
+    /// Only this application
+    Application,
+}
+
+pub fn text(given: &OsStr, what: &str) -> Result<String> {
+    let not_text = || anyhow!("{what}, {given:?}, is not UTF-8, and WASI carries only text");
+    given.to_str().map(String::from).ok_or_else(not_text)
+}
+
+impl RunOptions {
+    pub fn visibility(&self) -> Visibility {
+        match self.visibility {
+            Scope::Public => Visibility::Public,
+            Scope::Private => Visibility::Private,
+            Scope::Application => Visibility::Application,
+        }
+    }
+
+    /// As in Spark, an option of its own wins over `--conf`.
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        for pair in &self.conf {
+            let pair = text(pair, "a --conf").map_err(bad_options)?;
+            let (key, value) = pair
+                .split_once('=')
+                .filter(|(key, _)| !key.trim().is_empty())
+                .ok_or_else(|| bad_options(anyhow!("--conf {pair} must be written as KEY=VALUE")))?;
+            settings.set(key.trim(), value);
+        }
+        let count = |given: Option<u32>| given.map(|count| count.to_string());
+        let size = |given: Option<u64>| given.map(|bytes| format!("{bytes}b"));
+        let given = [
+            (settings::MASTER, self.master.clone()),
+            (settings::DEPLOY_MODE, self.deploy_mode.clone()),
+            (settings::CLASS, self.class.clone()),
+            (settings::APP_NAME, self.name.clone()),
+            (QUEUE, self.queue.clone()),
+            (settings::EXECUTOR_INSTANCES, count(self.num_executors)),
+            (settings::EXECUTOR_CORES, count(self.executor_cores)),
+            (settings::EXECUTOR_MEMORY, size(self.executor_memory)),
+            (TOTAL_CORES, count(self.total_executor_cores)),
+            (settings::DRIVER_CORES, count(self.driver_cores)),
+            (settings::DRIVER_MEMORY, size(self.driver_memory)),
+        ];
+        settings.0.extend(given.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+        Ok(settings)
+    }
+
+    pub fn environment(&self) -> Result<Vec<(String, String)>> {
+        let variable = |given: &OsString| {
+            let mut halves = given.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+            let name = text(halves.next().unwrap_or_default(), "a name for --env")?;
+            ensure!(!name.is_empty(), "--env needs a name, as in NAME=VALUE");
+            let value = halves.next().map(OsString::from).or_else(|| std::env::var_os(&name));
+            let value = value
+                .with_context(|| format!("--env {name} is not set here; export it, or write {name}=VALUE"))?;
+            // The value may be a secret, and is not shown.
+            let value = value.into_string().map_err(|_| anyhow!("the value of --env {name} is not UTF-8"))?;
+            Ok((name, value))
+        };
+        self.env.iter().map(variable).collect()
+    }
+
+    pub fn folders(&self, working_directory: &str) -> Result<Vec<Folder>> {
+        let given = self.dir.iter().map(|dir| (dir, false)).chain(self.dir_rw.iter().map(|dir| (dir, true)));
+        let folder = |(given, writable): (&OsString, bool)| {
+            let given = text(given, "a granted folder")?;
+            let (host, guest) = split_unless_it_exists(&given, "::").unwrap_or((&given, &given));
+            ensure!(
+                !host.is_empty() && !guest.is_empty(),
+                "write the grant {given:?} as PATH or PATH::GUEST"
+            );
+            Ok(Folder {
+                host: normalize(working_directory, host),
+                guest: normalize(working_directory, guest),
+                writable,
+            })
+        };
+        given.map(folder).collect()
+    }
+
+    pub fn files(&self) -> Result<Vec<Packed>> {
+        type Pack = fn(&Path, &str, Visibility) -> Result<Packed>;
+        let mut packed = Vec::new();
+        for (lists, pack) in [(&self.files, Packed::file as Pack), (&self.archives, Packed::archive)] {
+            for list in lists {
+                let list = text(list, "a file's name")?;
+                let whole = Path::new(path_and_name(&list).0).exists();
+                for item in list.split(|c| c == ',' && !whole).filter(|item| !item.is_empty()) {
+                    let (path, name) = path_and_name(item);
+                    packed.push(pack(Path::new(path), name, self.visibility())?);
+                }
+            }
+        }
+        Ok(packed)
+    }
+}
+
+fn path_and_name(item: &str) -> (&str, &str) {
+    let item = item.strip_prefix("file://").unwrap_or(item);
+    let renamed = split_unless_it_exists(item, "#").filter(|(_, name)| !name.contains(','));
+    renamed.unwrap_or((item, item.rsplit('/').next().unwrap_or(item)))
+}
+
+/// A path that exists is taken as it is, whatever it holds.
+fn split_unless_it_exists<'a>(given: &'a str, separator: &str) -> Option<(&'a str, &'a str)> {
+    given.rsplit_once(separator).filter(|_| !Path::new(given).exists())
+}

@@ -1,0 +1,125 @@
+//! The sizes of containers. What was not asked for gets Spark's default, or less if that would not fit.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Result, ensure};
+use nmhost_protocol::Resources;
+use nmhost_protocol::settings::{self, Settings};
+use nmhost_protocol::units::{GIB, MIB, Size};
+
+use super::options::TOTAL_CORES;
+use super::placement::Placement;
+use crate::messages::ApplicationSpec;
+
+const MASTER_MEMORY: &str = "spark.yarn.am.memory";
+const DEFAULT_MASTER_MEMORY: u64 = 128 * MIB;
+/// All that wasm32 can address.
+const MAX_DRIVER_MEMORY: u64 = 4 * GIB;
+
+pub struct Sizes<'a> {
+    settings: &'a mut Settings,
+    placement: Placement,
+    node: Resources,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Sizes<'a> {
+    pub fn new(settings: &'a mut Settings, placement: Placement, largest_node: Option<Resources>) -> Self {
+        let node = largest_node.unwrap_or(Resources { memory: u64::MAX, cores: 1 });
+        Self { settings, placement, node, warnings: Vec::new() }
+    }
+
+    /// Without a driver.
+    pub fn master(&mut self) -> Result<Resources> {
+        let memory = self.memory(MASTER_MEMORY, DEFAULT_MASTER_MEMORY.min(self.node.memory / 4))?;
+        Ok(Resources { memory, cores: 0 })
+    }
+
+    pub fn driver(&mut self) -> Result<Resources> {
+        let on_node = self.placement == Placement::Cluster { driver_on_node: true };
+        let asked =
+            self.memory(settings::DRIVER_MEMORY, if on_node { GIB.min(self.node.memory / 4) } else { GIB })?;
+        if asked > MAX_DRIVER_MEMORY {
+            let (asked, most) = (Size(asked), Size(MAX_DRIVER_MEMORY));
+            self.warnings
+                .push(format!("warning: a driver can address {most}, so it gets that and not {asked}"));
+            self.settings.set(settings::DRIVER_MEMORY, format!("{MAX_DRIVER_MEMORY}b"));
+        }
+        let cores = self.settings.number(settings::DRIVER_CORES)?.unwrap_or(0);
+        Ok(Resources { memory: asked.min(MAX_DRIVER_MEMORY), cores })
+    }
+
+    pub fn executor(&mut self, master: Resources) -> Result<Resources> {
+        let given = self.count(settings::EXECUTOR_INSTANCES)?;
+        let total = self.count(TOTAL_CORES)?;
+        let cores = self.count(settings::EXECUTOR_CORES)?.unwrap_or(match self.placement {
+            Placement::Local { cores } => (total.unwrap_or(cores) / given.unwrap_or(1)).max(1),
+            Placement::Cluster { .. } => 1,
+        });
+        ensure!(
+            total.is_none_or(|total| total >= cores),
+            "--total-executor-cores is less than one executor's {cores}"
+        );
+        let (default_count, default_memory) = match self.placement {
+            Placement::Local { cores: all } => ((all / cores).max(1), u64::from(cores) * GIB),
+            Placement::Cluster { .. } => (2, GIB),
+        };
+        let count =
+            [given, total.map(|total| total / cores)].into_iter().flatten().min().unwrap_or(default_count);
+        self.settings.set(settings::EXECUTOR_INSTANCES, count);
+        self.settings.set(settings::EXECUTOR_CORES, cores);
+        let default = default_memory.min(self.share(master, count, cores));
+        Ok(Resources { memory: self.memory(settings::EXECUTOR_MEMORY, default)?, cores })
+    }
+
+    pub fn shell_container(&mut self, master: Resources) -> Result<Resources> {
+        let count = self.count(settings::SHELL_CONTAINERS)?.unwrap_or(1);
+        let cores = self.count(settings::SHELL_CORES)?.unwrap_or(1);
+        // A plain program that was given to `submit` is its own driver.
+        let default = self.settings.size(settings::DRIVER_MEMORY, MIB)?;
+        let default = default.unwrap_or(GIB.min(self.share(master, count, cores).max(self.node.memory / 64)));
+        Ok(Resources { memory: self.memory(settings::SHELL_MEMORY, default)?, cores })
+    }
+
+    /// The memory of each, when as many as have cores share a node with their master.
+    fn share(&self, master: Resources, count: u32, cores: u32) -> u64 {
+        (self.node - master).memory / u64::from(count.min(self.node.cores / cores).max(1))
+    }
+
+    fn count(&self, key: &str) -> Result<Option<u32>> {
+        Ok(self.settings.number(key)?.map(NonZeroU32::get))
+    }
+
+    fn memory(&mut self, key: &str, default: u64) -> Result<u64> {
+        let bytes = self.settings.size(key, MIB)?.unwrap_or((default / MIB).max(1) * MIB);
+        ensure!(bytes >= MIB, "{key} is {}, and must be at least 1 MiB", Size(bytes));
+        self.settings
+            .set(key, if bytes % MIB == 0 { format!("{}m", bytes / MIB) } else { format!("{bytes}b") });
+        Ok(bytes)
+    }
+}
+
+/// A local master has more cores than it was given if the application's containers need them.
+pub fn local_cores(spec: &ApplicationSpec, given: u32) -> u32 {
+    let at_once = spec.settings.number(settings::EXECUTOR_INSTANCES).ok().flatten().unwrap_or(1);
+    given.max(spec.submission.worker.map_or(1, |worker| worker.cores.saturating_mul(at_once)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_defaults_fit_any_one_node() {
+        for (memory, cores) in [(64 * MIB, 1), (GIB, 2), (1500 * MIB, 8), (64 * GIB, 2)] {
+            let (node, mut settings) = (Resources { memory, cores }, Settings::default());
+            let mut sizes =
+                Sizes::new(&mut settings, Placement::Cluster { driver_on_node: true }, Some(node));
+            let master = sizes.master().unwrap() + sizes.driver().unwrap();
+            let executor = sizes.executor(master).unwrap();
+            let second = if cores > 1 { executor } else { Resources::default() };
+            assert!((master + executor + second).fits_in(node), "{node}");
+            assert_eq!(executor.memory == GIB, memory == 64 * GIB);
+        }
+    }
+}

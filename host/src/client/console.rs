@@ -1,0 +1,117 @@
+//! The command's stdout and stderr, which containers and a client-mode driver share.
+
+use std::io::{self, ErrorKind, Write};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, bail};
+use nmhost_protocol::ContainerId;
+use nmhost_runtime::{Output, Stream};
+
+use crate::backlog::{Backlog, Drain};
+use crate::messages::{LogStream, OutputChunk};
+
+/// Writes on a thread of its own, so that a slow reader never holds up the network.
+pub struct Console {
+    backlog: Backlog<Piece>,
+    failure: Arc<OnceLock<io::Error>>,
+}
+
+struct Piece {
+    stream: Stream,
+    author: Author,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    Command,
+    Driver,
+    Container(ContainerId),
+}
+
+/// Text from elsewhere, with nothing left in it that a terminal would act on.
+pub fn plain(text: &str) -> String {
+    let harmless = |c: char| !c.is_control() || matches!(c, '\n' | '\t');
+    text.chars().map(|c| if harmless(c) { c.to_string() } else { c.escape_default().collect() }).collect()
+}
+
+impl Console {
+    pub fn new() -> Arc<Self> {
+        let ((backlog, drain), failure) = (Backlog::new(), Arc::new(OnceLock::new()));
+        let (tokio, first_failure) = (tokio::runtime::Handle::current(), failure.clone());
+        std::thread::spawn(move || tokio.block_on(print(drain, &first_failure)));
+        Arc::new(Self { backlog, failure })
+    }
+
+    /// One line of the command's own, on stderr.
+    pub fn say(&self, line: &str) {
+        self.push(Stream::Stderr, Author::Command, format!("nmhost: {}\n", plain(line)).into_bytes());
+    }
+
+    pub async fn show(&self, chunk: OutputChunk) {
+        self.backlog.has_room().await;
+        let author = Author::Container(chunk.container);
+        match chunk.stream {
+            LogStream::Stdout => self.push(Stream::Stdout, author, chunk.bytes.into_vec()),
+            LogStream::Stderr => self.push(Stream::Stderr, author, chunk.bytes.into_vec()),
+            LogStream::Notices => self.say(&String::from_utf8_lossy(&chunk.bytes)),
+            LogStream::Events => {}
+        }
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        self.backlog.drained().await;
+        match self.failure.get() {
+            Some(error) => bail!("the output is incomplete, since stdout cannot be written: {error}"),
+            None => Ok(()),
+        }
+    }
+
+    fn push(&self, stream: Stream, author: Author, bytes: Vec<u8>) {
+        let size = bytes.len();
+        self.backlog.push(Piece { stream, author, bytes }, size);
+    }
+}
+
+#[async_trait::async_trait]
+impl Output for Console {
+    async fn ready(&self) {
+        self.backlog.has_room().await;
+    }
+
+    fn write(&self, stream: Stream, bytes: &[u8]) {
+        self.push(stream, Author::Driver, bytes.into());
+    }
+}
+
+async fn print(mut drain: Drain<Piece>, failure: &OnceLock<io::Error>) {
+    // For each stream, who has begun a line and not ended it.
+    let mut open_lines = [None, None];
+    while let Some(pieces) = drain.next().await {
+        for run in pieces.chunk_by(|a, b| a.stream == b.stream) {
+            let (stream, mut text) = (run[0].stream, Vec::new());
+            let open_line = &mut open_lines[usize::from(stream == Stream::Stderr)];
+            for Piece { author, bytes, .. } in run {
+                text.extend(open_line.is_some_and(|other| other != *author).then_some(b'\n'));
+                text.extend(bytes);
+                *open_line = (!bytes.ends_with(b"\n")).then_some(*author);
+            }
+            match stream {
+                Stream::Stderr => drop(io::stderr().write_all(&text)),
+                Stream::Stdout => match io::stdout().write_all(&text).and_then(|()| io::stdout().flush()) {
+                    // A reader such as `head` has had enough.
+                    Err(error) if error.kind() != ErrorKind::BrokenPipe => drop(failure.set(error)),
+                    _ => {}
+                },
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_terminal_finds_nothing_to_act_on() {
+        assert_eq!(super::plain("é\t\u{1b}[2J\r\u{9b}\n"), "é\t\\u{1b}[2J\\r\\u{9b}\n");
+    }
+}

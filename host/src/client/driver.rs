@@ -1,0 +1,102 @@
+//! A job's driver in client mode: the same sandbox as on a node, with the terminal's stdin and stdout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nmhost_protocol::settings::DRIVER_MEMORY;
+use nmhost_protocol::units::{GIB, MIB};
+use nmhost_protocol::{Exit, Resources};
+use nmhost_runtime::{Namespace, Runtime};
+
+use super::package::Source;
+use super::submission::Reports;
+use super::{Console, Package};
+use crate::files::Scratch;
+use crate::guest::{Attempt, Entry, Instance, Part, load_program};
+use crate::limits::Limits;
+use crate::localization::{lay_out, unpack};
+use crate::messages::{ApplicationSpec, AttemptContext, Resource, ResourceKind};
+use crate::net::Peers;
+use crate::storage::Exports;
+
+pub struct Driver {
+    spec: Arc<ApplicationSpec>,
+    peers: Arc<Peers>,
+    runtime: Runtime,
+    limits: Limits,
+    memory: u64,
+    namespace: Namespace,
+    module: PathBuf,
+    dir: Scratch,
+    _temporary: tempfile::TempDir,
+}
+
+impl Driver {
+    pub fn prepare(
+        package: &Package,
+        exports: &Exports,
+        peers: Arc<Peers>,
+        runtime: Runtime,
+    ) -> Result<Self> {
+        let spec = Arc::new(package.spec.clone());
+        let limits = Limits::of_submitter(&spec.settings)?;
+        let temporary = crate::files::temporary_dir()?;
+        let copies =
+            spec.all_resources().zip(&package.sources).enumerate().map(|(index, (resource, source))| {
+                let copy = temporary.path().join(index.to_string());
+                localize(resource, source, &copy, &limits).map(|()| copy)
+            });
+        let mut copies: Vec<_> = copies.collect::<Result<_>>()?;
+        let (module, dir) = (copies.remove(0), Scratch::new(temporary.path().join("work")));
+        let namespace = lay_out(&spec, &copies, exports, &dir, "this machine")?;
+        let memory = spec.settings.size(DRIVER_MEMORY, MIB)?.unwrap_or(GIB);
+        Ok(Self { spec, peers, runtime, limits, memory, namespace, module, dir, _temporary: temporary })
+    }
+
+    /// Starts `main` once the application has a master. Dropping this kills it.
+    pub async fn run(self, mut reports: Reports, console: &Arc<Console>) -> Exit {
+        let Self { spec, peers, runtime, limits, memory, namespace, module, dir, _temporary } = self;
+        // A local master's node shares this compilation, and tells of it.
+        let notify = |notice| {
+            if !spec.local {
+                console.say(&format!("this machine is {notice}"));
+            }
+        };
+        let program = match load_program(&runtime, &spec.module, &module, notify).await {
+            Ok(program) => program,
+            Err(exit) => return exit,
+        };
+        let placed =
+            reports.wait_for(|report| report.as_ref().is_some_and(|report| report.master_node.is_some()));
+        let report = placed.await.ok().and_then(|report| report.clone());
+        let Some((master_node, report)) =
+            report.and_then(|report| Some((report.master_node.clone()?, report)))
+        else {
+            return std::future::pending().await;
+        };
+        let (attempt, user, secret) = (report.attempt, report.user, rand::random());
+        let context = AttemptContext { attempt, user, spec: spec.clone(), master_node, secret };
+        let attempt = Arc::new(Attempt::new(context, None, peers, runtime, limits, namespace, dir));
+        let resources = Resources { memory, cores: 1 };
+        let driver =
+            Instance::new(attempt.clone(), Part::Driver, None, resources, Vec::new(), console.clone());
+        let mut entry = Entry::new(None, &spec.module.name, spec.args.clone());
+        entry.stdin = Some(Box::new(tokio::io::stdin()));
+        driver.run(&program, entry, &attempt.limits).await.0
+    }
+}
+
+fn localize(resource: &Resource, source: &Source, copy: &Path, limits: &Limits) -> Result<()> {
+    let copied = match (source, resource.kind) {
+        (Source::File(path), ResourceKind::Archive(format)) => {
+            return unpack(path, format, &resource.name, copy, limits).map(drop);
+        }
+        (Source::File(path), _) => fs::copy(path, copy).map(drop),
+        (Source::Memory(bytes), _) => fs::write(copy, bytes),
+    };
+    copied.with_context(|| {
+        format!("cannot copy {} to {}; set TMPDIR to a folder with room", resource.name, copy.display())
+    })
+}

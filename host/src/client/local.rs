@@ -1,0 +1,54 @@
+//! A local master: the same cluster, inside the submitting process.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use nmhost_protocol::Resources;
+use nmhost_runtime::Runtime;
+
+use super::Client;
+use crate::limits::Limits;
+use crate::messages::ApplicationSpec;
+use crate::net::Binding;
+use crate::node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
+use crate::resource_manager::{ResourceManager, ResourceManagerConfig};
+use crate::storage::Exports;
+use crate::trust::{Identity, Role};
+
+pub struct LocalCluster {
+    pub runtime: Runtime,
+    resource_manager: Arc<ResourceManager>,
+    node: NodeManager,
+    _dir: tempfile::TempDir,
+}
+
+impl LocalCluster {
+    /// It exports just what `spec` grants, and has room for whatever memory that asks for.
+    pub async fn start(spec: &ApplicationSpec, cores: u32) -> Result<(Self, Client)> {
+        let (dir, runtime) = (crate::files::temporary_dir()?, super::own_runtime()?);
+        let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
+        let config = ResourceManagerConfig { binding: binding.clone(), dir: dir.path().into(), web: None };
+        let resource_manager = ResourceManager::start(config).await?;
+        let node = NodeManager::start(NodeConfig {
+            cluster: resource_manager.cluster_file(&Identity::of(Role::Node))?,
+            binding,
+            dir: dir.path().into(),
+            rack: DEFAULT_RACK.into(),
+            capacity: Resources { memory: 1 << 50, cores },
+            max_containers: runtime.max_instances() as u32,
+            exports: Arc::new(Exports::of(&spec.folders)?),
+            limits: Limits::of_submitter(&spec.settings)?,
+            cache_bytes: 0,
+            runtime: runtime.clone(),
+        });
+        let node = node.await?;
+        let client = Client::new(&resource_manager.cluster_file(&Identity::of(Role::Admin))?).await?;
+        Ok((Self { runtime, resource_manager, node, _dir: dir }, client))
+    }
+
+    pub async fn shut_down(self) {
+        self.node.shut_down().await;
+        self.resource_manager.shut_down().await;
+    }
+}

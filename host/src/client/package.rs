@@ -1,0 +1,136 @@
+//! The files that travel with an application, and where the submitter has their content.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use nmhost_protocol::abi::MASTER_EXPORT;
+use nmhost_protocol::{Cause, Exit};
+use nmhost_runtime::{MAX_MODULE_BYTES, ModuleInfo, inspect};
+
+use crate::guest::ABI;
+use crate::messages::{ApplicationSpec, ArchiveFormat, ContentHash, Resource, ResourceKind, Visibility};
+
+const EXAMPLES: &[u8] = include_bytes!(env!("NMHOST_EXAMPLES_MODULE"));
+const SHELL_MASTER: &[u8] = include_bytes!(env!("NMHOST_SHELL_MODULE"));
+
+pub struct Package {
+    pub spec: ApplicationSpec,
+    /// One for each of the spec's resources, its module first.
+    pub(super) sources: Vec<Source>,
+}
+
+pub struct Packed {
+    pub resource: Resource,
+    source: Source,
+}
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Memory(Bytes),
+    File(PathBuf),
+}
+
+/// A file that has been found to be a program.
+pub struct Module {
+    pub packed: Packed,
+    info: ModuleInfo,
+}
+
+impl Package {
+    /// `describe` is given the module and the other resources.
+    pub fn new(
+        module: Packed,
+        files: Vec<Packed>,
+        describe: impl FnOnce(Resource, Vec<Resource>) -> ApplicationSpec,
+    ) -> Result<Self> {
+        let (resources, mut sources): (_, Vec<_>) =
+            files.into_iter().map(|file| (file.resource, file.source)).unzip();
+        sources.insert(0, module.source);
+        let spec = describe(module.resource, resources);
+        spec.check()?;
+        Ok(Self { spec, sources })
+    }
+
+    pub(super) fn find(&self, hash: ContentHash) -> Option<(&Resource, &Source)> {
+        self.spec.all_resources().zip(&self.sources).find(|(resource, _)| resource.hash == hash)
+    }
+}
+
+impl Module {
+    pub fn examples() -> Result<Self, Exit> {
+        Self::new("examples.wasm", Bytes::from_static(EXAMPLES), Visibility::Public)
+    }
+
+    pub fn shell_master() -> Result<Self, Exit> {
+        Self::new("shell.wasm", Bytes::from_static(SHELL_MASTER), Visibility::Public)
+    }
+
+    pub fn read(path: &Path, visibility: Visibility) -> Result<Self, Exit> {
+        let (shown, mut bytes) = (path.display(), Vec::new());
+        let build = "`cargo build --release --target wasm32-wasip1` puts a .wasm file in target/wasm32-wasip1/release";
+        let read = File::open(path).and_then(|file| {
+            bytes.reserve(file.metadata()?.len().min(MAX_MODULE_BYTES) as usize);
+            file.take(MAX_MODULE_BYTES + 1).read_to_end(&mut bytes)
+        });
+        let unreadable = |problem: String| Exit::new(Cause::BadModule, problem);
+        read.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                Exit { code: 127, ..unreadable(format!("{shown} does not exist; {build}")) }
+            }
+            ErrorKind::IsADirectory => unreadable(format!("{shown} is a folder, not a module; {build}")),
+            _ => unreadable(format!("{shown} cannot be read: {error}")),
+        })?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Self::new(&name, bytes.into(), visibility)
+    }
+
+    /// Whether it was built on the SDK's `SparkContext`, and so brings its own master.
+    pub fn is_job(&self) -> bool {
+        self.info.exports(MASTER_EXPORT)
+    }
+
+    fn new(name: &str, bytes: Bytes, visibility: Visibility) -> Result<Self, Exit> {
+        let info = inspect(&bytes, &ABI)
+            .map_err(|problem| Exit::new(Cause::BadModule, format!("{name}: {problem}")))?;
+        let (hash, kind) = (blake3::hash(&bytes).into(), ResourceKind::Module);
+        let resource = Resource { name: name.into(), hash, bytes: bytes.len() as u64, kind, visibility };
+        Ok(Self { packed: Packed { resource, source: Source::Memory(bytes) }, info })
+    }
+}
+
+impl Packed {
+    pub fn file(path: &Path, name: &str, visibility: Visibility) -> Result<Self> {
+        let hash = || {
+            let metadata = fs::metadata(path)?;
+            ensure!(!metadata.is_dir(), "it is a folder; pack it for --archives, or grant it with --dir");
+            ensure!(metadata.is_file(), "it is a pipe or a device; save its data as a file");
+            let mut hasher = blake3::Hasher::new();
+            hasher.update_reader(File::open(path)?)?;
+            Ok((hasher.finalize().into(), hasher.count()))
+        };
+        let (hash, bytes) = hash().with_context(|| format!("cannot send {}", path.display()))?;
+        let resource = Resource { name: name.into(), hash, bytes, kind: ResourceKind::File, visibility };
+        Ok(Self { resource, source: Source::File(path.into()) })
+    }
+
+    /// Its first bytes tell its format, since names often mislead.
+    pub fn archive(path: &Path, name: &str, visibility: Visibility) -> Result<Self> {
+        let (mut packed, mut start) = (Self::file(path, name, visibility)?, Vec::new());
+        File::open(path)?.take(512).read_to_end(&mut start)?;
+        packed.resource.kind = ResourceKind::Archive(match start[..] {
+            [b'P', b'K', 3 | 5, ..] => ArchiveFormat::Zip,
+            [0x1f, 0x8b, ..] => ArchiveFormat::TarGz,
+            _ if start.get(257..262) == Some(b"ustar") || path.extension() == Some("tar".as_ref()) => {
+                ArchiveFormat::Tar
+            }
+            _ => bail!(
+                "{} is not a zip, tar or tar.gz archive; pack it as one, or use --files",
+                path.display()
+            ),
+        });
+        Ok(packed)
+    }
+}

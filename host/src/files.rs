@@ -1,0 +1,107 @@
+//! Files and folders that only their owner can read.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A folder that is made on first use, and removed with this.
+pub struct Scratch {
+    path: PathBuf,
+    made: AtomicBool,
+}
+
+impl Scratch {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, made: AtomicBool::new(false) }
+    }
+
+    /// Where it is, or will be.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn created(&self) -> io::Result<&Path> {
+        if !self.made.load(Ordering::Acquire) {
+            create_private_dir(&self.path)?;
+            self.made.store(true, Ordering::Release);
+        }
+        Ok(&self.path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(error) = remove_dir(&self.path) {
+            tracing::warn!("cannot remove {}: {error}", self.path.display());
+        }
+    }
+}
+
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Removes a folder and all in it, if it is there.
+pub fn remove_dir(dir: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+/// Takes a folder for this process until the file is dropped, or gives `None` if another has it.
+pub fn lock_dir(dir: &Path) -> Result<Option<File>> {
+    let lock = || {
+        create_private_dir(dir)?;
+        let file = File::create(dir.join("lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    };
+    lock().with_context(|| {
+        format!("cannot use the state folder {}; choose another with --state-dir", dir.display())
+    })
+}
+
+/// Replaces the file in one step, so that a reader never sees half of it.
+pub fn write_toml(path: &Path, value: &impl Serialize) -> Result<()> {
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        file.write_all(toml::to_string(value)?.as_bytes())?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        anyhow::Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Reads a file whose `version` key is at most `newest`.
+pub fn read_toml<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    // The parser's full error quotes the line, which may hold a key.
+    let brief = |error: toml::de::Error| anyhow::anyhow!("{}", error.message());
+    let text = fs::read_to_string(path)?;
+    let Versioned { version } = toml::from_str(&text).map_err(brief)?;
+    ensure!(
+        version <= newest,
+        "it has version {version}, and this nmhost reads up to {newest}; upgrade nmhost"
+    );
+    toml::from_str(&text).map_err(brief)
+}
+
+pub fn temporary_dir() -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    let made = builder.prefix("nmhost-").permissions(fs::Permissions::from_mode(0o700)).tempdir();
+    made.context("cannot make a temporary folder; set TMPDIR to one that can be written")
+}

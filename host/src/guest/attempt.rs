@@ -1,0 +1,72 @@
+use std::sync::Arc;
+
+use nmhost_protocol::NodeId;
+use nmhost_runtime::{Namespace, Runtime};
+use tokio_util::sync::CancellationToken;
+
+use super::snapshots::Snapshots;
+use crate::blocks::BlockStore;
+use crate::files::Scratch;
+use crate::limits::{Limit, Limits, Quota};
+use crate::messages::{AttemptContext, AttemptRequest, NodeRequest};
+use crate::net::{Lane, Peers, Reader, Writer};
+use crate::storage::Storage;
+
+/// What one host keeps for an application attempt. It is all that the attempt's guests can reach.
+pub struct Attempt {
+    pub context: AttemptContext,
+    /// `None` in a submitter.
+    pub node: Option<NodeId>,
+    pub peers: Arc<Peers>,
+    pub runtime: Runtime,
+    pub limits: Limits,
+    pub storage: Storage,
+    pub blocks: Arc<BlockStore>,
+    pub snapshots: Snapshots,
+    /// Shared by blocks and snapshots.
+    pub disk: Arc<Quota>,
+    pub dir: Arc<Scratch>,
+    /// Ends the transfers that outlive the guests who began them.
+    pub closed: CancellationToken,
+}
+
+impl Attempt {
+    pub fn new(
+        context: AttemptContext,
+        node: Option<NodeId>,
+        peers: Arc<Peers>,
+        runtime: Runtime,
+        limits: Limits,
+        namespace: Namespace,
+        dir: Scratch,
+    ) -> Self {
+        let (dir, disk) = (Arc::new(dir), Quota::new(&limits, Limit::Blocks));
+        Self {
+            context,
+            node,
+            peers,
+            runtime,
+            limits,
+            storage: Storage::new(namespace),
+            blocks: BlockStore::new(dir.clone(), disk.clone()),
+            snapshots: Snapshots::default(),
+            disk,
+            dir,
+            closed: CancellationToken::new(),
+        }
+    }
+
+    pub(super) async fn request(
+        &self,
+        node: &NodeId,
+        lane: Lane,
+        request: AttemptRequest,
+    ) -> anyhow::Result<(Writer, Reader)> {
+        self.peers.request_of_node(node, lane, &NodeRequest::ForAttempt(self.context.attempt, request)).await
+    }
+
+    /// Runs `work` on the network's threads, until it ends or the attempt does.
+    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(work));
+    }
+}

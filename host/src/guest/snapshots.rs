@@ -1,0 +1,142 @@
+//! Where the driver's snapshots are, and how they get there.
+//!
+//! Their home is the master's node. A client-mode submitter pushes each one there, and other nodes
+//! fetch it when a task needs it. Either way only the pages travel that the receiver does not have.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use nmhost_protocol::abi::SnapshotId;
+use nmhost_runtime::{Snapshot, SnapshotReceiver};
+use parking_lot::Mutex;
+
+use super::Attempt;
+use crate::failure::Failure;
+use crate::limits::{Limit, Share};
+use crate::messages::AttemptRequest;
+use crate::net::{Lane, Reader, Writer};
+
+/// How many a node keeps that is not their home.
+const KEPT_AWAY_FROM_HOME: usize = 4;
+/// A piece that is larger than this is handled away from the network's threads.
+const SMALL_PIECE: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Snapshots {
+    held: Mutex<BTreeMap<SnapshotId, (Snapshot, Share)>>,
+    /// Each transfer builds on the one before.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Snapshots {
+    fn get(&self, id: SnapshotId) -> Option<Snapshot> {
+        self.held.lock().get(&id).map(|(snapshot, _)| snapshot.clone())
+    }
+
+    fn latest_up_to(&self, id: SnapshotId) -> Option<Snapshot> {
+        self.held.lock().range(..=id).next_back().map(|(_, (snapshot, _))| snapshot.clone())
+    }
+
+    pub fn forget(&self, id: SnapshotId) {
+        let forgotten = self.held.lock().remove(&id);
+        drop(forgotten);
+    }
+}
+
+fn id_of(snapshot: &Snapshot) -> SnapshotId {
+    SnapshotId(snapshot.generation())
+}
+
+impl Attempt {
+    /// Takes a snapshot from this host's driver to its home, where the `live` ones stay too.
+    pub(super) async fn publish_snapshot(
+        &self,
+        snapshot: Snapshot,
+        live: Vec<SnapshotId>,
+    ) -> Result<(), Failure> {
+        if self.node.is_some() {
+            let share = self.disk.take(snapshot.bytes())?;
+            self.snapshots.held.lock().insert(id_of(&snapshot), (snapshot, share));
+            return Ok(());
+        }
+        let push = async {
+            let request = AttemptRequest::PutSnapshot { keep: live };
+            let (mut writer, mut reader) =
+                self.request(&self.context.master_node, Lane::Bulk, request).await?;
+            let sent = send(&snapshot, snapshot.generation().checked_sub(1), &mut writer).await;
+            drop(writer);
+            // The node's refusal says more than the failed write that it causes.
+            reader.reply::<()>().await.and(sent)
+        };
+        push.await.map_err(|error| Failure::io(format!("cannot send the driver's snapshot: {error:#}")))
+    }
+
+    pub(super) async fn snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
+        let home = &self.context.master_node;
+        if let Some(snapshot) = self.snapshots.get(id) {
+            return Ok(snapshot);
+        }
+        anyhow::ensure!(self.node.as_ref() != Some(home), "the driver has dropped it");
+        let _turn = self.snapshots.turn.lock().await;
+        let previous = self.snapshots.latest_up_to(id);
+        let since = previous.as_ref().map(id_of);
+        if let Some(snapshot) = previous.as_ref().filter(|_| since == Some(id)) {
+            return Ok(snapshot.clone());
+        }
+        let (_, mut reader) =
+            self.request(home, Lane::Bulk, AttemptRequest::GetSnapshot { id, since }).await?;
+        reader.reply::<()>().await?;
+        let snapshot = self.receive(previous, &mut reader).await?;
+        let newest: Vec<_> =
+            self.snapshots.held.lock().keys().rev().take(KEPT_AWAY_FROM_HOME - 1).copied().collect();
+        self.keep(snapshot.clone(), &newest)?;
+        Ok(snapshot)
+    }
+
+    pub async fn serve_snapshot(
+        &self,
+        id: SnapshotId,
+        since: Option<SnapshotId>,
+        to: &mut Writer,
+    ) -> Result<()> {
+        let snapshot = self.snapshots.get(id).context("the driver has dropped it")?;
+        to.reply(&()).await?;
+        send(&snapshot, since.map(|since| since.0), to).await
+    }
+
+    pub async fn accept_snapshot(&self, keep: &[SnapshotId], from: &mut Reader) -> Result<()> {
+        let most = self.limits.get(Limit::Handles);
+        anyhow::ensure!(keep.len() as u64 <= most, self.limits.explain("the driver", Limit::Handles, None));
+        let _turn = self.snapshots.turn.lock().await;
+        let snapshot = self.receive(self.snapshots.latest_up_to(SnapshotId(u64::MAX)), from).await?;
+        self.keep(snapshot, keep)
+    }
+
+    fn keep(&self, snapshot: Snapshot, others: &[SnapshotId]) -> Result<()> {
+        self.snapshots.held.lock().retain(|id, _| others.contains(id));
+        let share = self.disk.take(snapshot.bytes());
+        let share =
+            share.map_err(|passed| anyhow!(self.limits.explain("the job", passed.limit, passed.wanted)))?;
+        self.snapshots.held.lock().insert(id_of(&snapshot), (snapshot, share));
+        Ok(())
+    }
+
+    async fn receive(&self, previous: Option<Snapshot>, from: &mut Reader) -> Result<Snapshot> {
+        let mut receiver =
+            SnapshotReceiver::new(self.dir.created()?, previous, self.limits.get(Limit::Blocks));
+        while let Some(piece) = from.frame().await? {
+            match piece.len() {
+                ..=SMALL_PIECE => receiver.push(&piece)?,
+                _ => tokio::task::block_in_place(|| receiver.push(&piece))?,
+            }
+        }
+        Ok(receiver.finish()?)
+    }
+}
+
+async fn send(snapshot: &Snapshot, since: Option<u64>, to: &mut Writer) -> Result<()> {
+    for piece in snapshot.delta(since) {
+        to.send_frame(piece?).await?;
+    }
+    Ok(())
+}

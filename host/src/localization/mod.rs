@@ -1,0 +1,50 @@
+//! Brings an application's files to a host, and lays them out as its guests see them.
+
+mod archive;
+mod fetch;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+pub use archive::unpack;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+pub use fetch::Localizer;
+use nmhost_runtime::Namespace;
+
+use crate::files::{self, Scratch};
+use crate::messages::{ApplicationSpec, ResourceKind};
+use crate::storage::Exports;
+
+/// `copies` has this host's copy of each of the spec's resources, on the file system of `dir`.
+pub fn lay_out(
+    spec: &ApplicationSpec,
+    copies: &[PathBuf],
+    exports: &Exports,
+    dir: &Scratch,
+    host: &str,
+) -> Result<Namespace> {
+    let open = |path: &Path| Dir::open_ambient_dir(path, ambient_authority());
+    let mut namespace = Namespace::new(&spec.working_directory);
+    if spec.resources.iter().any(|resource| resource.kind == ResourceKind::File) {
+        let working = dir.created()?.join("files");
+        files::create_private_dir(&working)?;
+        namespace.working_directory(open(&working)?);
+    }
+    for (resource, copy) in spec.resources.iter().zip(copies) {
+        let cannot = || format!("{host} cannot lay out {}", resource.name);
+        match resource.kind {
+            ResourceKind::Module => {}
+            ResourceKind::File => {
+                fs::hard_link(copy, dir.path().join("files").join(&resource.name)).with_context(cannot)?;
+            }
+            ResourceKind::Archive(_) => namespace.archive(&resource.name, open(copy).with_context(cannot)?),
+        }
+    }
+    for folder in &spec.folders {
+        let opened = exports.open(folder).map_err(|error| anyhow::anyhow!("{host} {error:#}"))?;
+        namespace.grant(&folder.guest, opened, folder.writable);
+    }
+    Ok(namespace)
+}

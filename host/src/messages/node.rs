@@ -1,0 +1,76 @@
+use nmhost_protocol::abi::{Sender, SnapshotId};
+use nmhost_protocol::{AttemptId, ContainerId};
+use serde::{Deserialize, Serialize};
+
+use super::{ContentHash, Folder};
+
+/// The first frame of a stream to a NodeManager.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NodeRequest {
+    /// The ResourceManager: `u64`, the incarnation that the node joined with.
+    Ping,
+    /// The ResourceManager: [`NodeStatistics`].
+    Statistics,
+    /// The ResourceManager: [`ProbeAnswer`].
+    Probe(Probe),
+    /// A node, on behalf of that attempt's guest, or the attempt's owner, on behalf of its driver.
+    ForAttempt(AttemptId, AttemptRequest),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AttemptRequest {
+    /// `()`, then guests' messages both ways. `None` is the master.
+    Channel {
+        to: Option<ContainerId>,
+        from: Sender,
+    },
+    /// Nodes only: `()`, then a master's `ToNode`s and the node's `FromNode`s.
+    Launches,
+    /// `()`, then the chunks of that section of each block.
+    ReadBlocks {
+        blocks: Vec<u64>,
+        section: u32,
+    },
+    DropBlocks(Vec<u64>),
+    /// `()`, then frames with the pages that changed after the snapshot `since`.
+    GetSnapshot {
+        id: SnapshotId,
+        since: Option<SnapshotId>,
+    },
+    /// Such frames follow, as changes to the last that was put. The node lets go of every older
+    /// snapshot but those to `keep`, and answers `()`.
+    PutSnapshot {
+        keep: Vec<SnapshotId>,
+    },
+}
+
+/// One step of finding out whether machines see the same storage in an application's folders.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probe {
+    pub folders: Vec<Folder>,
+    pub step: ProbeStep,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ProbeStep {
+    /// Prints the machine, device and inode.
+    Identify,
+    /// Puts a marker file in each writable folder.
+    Mark(u64),
+    /// Prints whether the marker is there, or for a read-only folder its names and sizes.
+    Compare(u64),
+    Unmark(u64),
+}
+
+/// One for each folder. Machines that give the same print see the same storage.
+pub type FolderPrints = Vec<ContentHash>;
+
+pub type ProbeAnswer = Result<FolderPrints, String>;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct NodeStatistics {
+    /// From a master's request to the guest's first instruction, over the latest containers that ended.
+    pub median_start_micros: Option<u64>,
+    /// Of running applications, in the page cache or on disk.
+    pub block_bytes: u64,
+}

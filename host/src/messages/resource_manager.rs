@@ -1,0 +1,146 @@
+use std::sync::Arc;
+
+use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
+use nmhost_protocol::master::{FromResourceManager, ToResourceManager};
+use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
+use nmhost_scheduler::{ApplicationReport, ContainerReport, NodeOffer, NodeReport};
+use serde::{Deserialize, Serialize};
+
+use super::{ApplicationSpec, ContentHash, NodeStatistics, OutputChunk, Probe};
+
+/// The first frame of a stream to the ResourceManager.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RmRequest {
+    /// Anyone: `bool`.
+    HasNode(NodeId),
+
+    /// People: `Option<Resources>`.
+    LargestNode,
+    /// People: [`SubmitStep`]s, then for an attached application [`Update`]s. The submitter may
+    /// then send one [`Exit`], to end it. `shares_folders` has it checked as if it were a node.
+    Submit { spec: Box<ApplicationSpec>, shares_folders: bool },
+    /// People: `Vec<ApplicationReport>`.
+    Applications,
+    /// People: `Vec<NodeReport>`.
+    Nodes,
+    /// People: [`NodeStatus`].
+    NodeStatus(NodeId),
+    /// The owner: [`ApplicationStatus`].
+    Status(ApplicationId),
+    /// The owner: `(ApplicationReport, bool)` once it has stopped, and whether this is what ended it.
+    Kill(ApplicationId),
+    /// The owner: the log as [`Update`]s, which ends with a report.
+    Logs { application: ApplicationId, follow: bool, foreground_only: bool },
+    /// The administrator: a `ClusterFile`.
+    AddUser(String),
+    /// The administrator: a `ClusterFile`.
+    AddNode,
+
+    /// Nodes: `()`, then [`NodeCommand`]s. The node sends [`NodeNews`].
+    Join { node: NodeId, offer: NodeOffer, incarnation: u64 },
+    /// Nodes: `()`, then the file's bytes.
+    Download { application: ApplicationId, hash: ContentHash },
+    /// Nodes send `(Audience, OutputChunk)`s, and get `()` when all have been taken.
+    Output(ApplicationId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SubmitStep {
+    /// The submitter answers with a `ProbeAnswer`.
+    Probe(Probe),
+    /// The submitter answers with the file's bytes.
+    Upload(ContentHash),
+    Accepted(ApplicationId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Update {
+    Report(Box<ApplicationReport>),
+    Output(OutputChunk),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NodeCommand {
+    OpenAttempt(AttemptContext),
+    StartMaster {
+        container: ContainerId,
+        resources: Resources,
+    },
+    Grant {
+        container: ContainerId,
+        resources: Resources,
+    },
+    Stop(ContainerId),
+    CloseAttempt(AttemptId),
+    TellMaster(AttemptId, FromResourceManager),
+    /// Answers [`NodeNews::CatchUp`], after every command that was decided before it.
+    CaughtUp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NodeNews {
+    Heartbeat,
+    Master(AttemptId, ToResourceManager),
+    ContainerEnded(ContainerId, Exit),
+    AttemptClosed(AttemptId),
+    CatchUp,
+    Leaving,
+}
+
+/// What a host needs in order to run an attempt's guests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptContext {
+    pub attempt: AttemptId,
+    pub user: String,
+    pub spec: Arc<ApplicationSpec>,
+    pub master_node: NodeId,
+    /// Seeds the random bytes of the application's tasks.
+    #[serde(with = "serde_bytes")]
+    pub secret: [u8; 32],
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub report: NodeReport,
+    pub statistics: NodeStatistics,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ApplicationStatus {
+    pub report: ApplicationReport,
+    pub containers: Vec<ContainerReport>,
+    pub work: WorkSummary,
+}
+
+/// What the event log says, in brief.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WorkSummary {
+    pub executors: Vec<ExecutorSummary>,
+    /// The latest jobs.
+    pub jobs: Vec<JobSummary>,
+    pub job_count: u64,
+    pub stage_count: u64,
+    pub totals: TaskMetrics,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExecutorSummary {
+    pub id: u32,
+    pub container: ContainerId,
+    pub node: NodeId,
+    pub resources: Resources,
+    pub tasks: u64,
+    pub failed_tasks: u64,
+    pub totals: TaskMetrics,
+    pub removed: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub id: u32,
+    pub name: String,
+    pub snapshot: SnapshotSize,
+    pub started_micros: u64,
+    pub ended_micros: Option<u64>,
+    pub failure: Option<String>,
+}

@@ -1,0 +1,161 @@
+use std::collections::HashSet;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use nmhost_protocol::settings::Settings;
+use nmhost_protocol::units::{GIB, Size};
+use nmhost_scheduler::Submission;
+use serde::{Deserialize, Serialize};
+
+use crate::storage::normalize;
+
+pub const MAX_FILE_BYTES: u64 = 16 * GIB;
+const MAX_FILES: usize = 1000;
+const MAX_FOLDERS: usize = 100;
+const MAX_NAME: usize = 255;
+
+/// All that the cluster is told about an application.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplicationSpec {
+    pub submission: Submission,
+    pub kind: MasterKind,
+    /// The ApplicationMaster's module, which for a job is also its driver's and its executors'.
+    pub module: Resource,
+    /// For the module's `main`, without the program's own name.
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub settings: Settings,
+    pub resources: Vec<Resource>,
+    pub folders: Vec<Folder>,
+    /// Where the submitter was, which is where guests' relative paths start.
+    pub working_directory: String,
+    /// Whether the submitter waits for it. Its leaving then ends the application.
+    pub attached: bool,
+    /// Whether the cluster lives in the submitter's process, and its logs end with it.
+    pub local: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MasterKind {
+    /// A job whose driver runs beside its master, with this much of their container's memory.
+    ClusterJob { driver_memory: u64 },
+    /// A job whose driver runs in the submitter.
+    ClientJob,
+    /// The module's `main` is the master.
+    Framework,
+}
+
+/// A file that travels with the application.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: String,
+    pub hash: ContentHash,
+    pub bytes: u64,
+    pub kind: ResourceKind,
+    pub visibility: Visibility,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ResourceKind {
+    /// Can be run, and is not in the working directory.
+    Module,
+    File,
+    Archive(ArchiveFormat),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ArchiveFormat {
+    Zip,
+    Tar,
+    TarGz,
+}
+
+/// Who shares a node's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Visibility {
+    Public,
+    Private,
+    Application,
+}
+
+/// BLAKE3.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ContentHash(#[serde(with = "serde_bytes")] pub [u8; 32]);
+
+/// A `--dir` or a `--dir-rw`. Both paths are absolute.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Folder {
+    pub host: String,
+    pub guest: String,
+    pub writable: bool,
+}
+
+impl ApplicationSpec {
+    pub fn all_resources(&self) -> impl Iterator<Item = &Resource> {
+        [&self.module].into_iter().chain(&self.resources)
+    }
+
+    /// Nodes rely on this, since they join these names to paths of their own.
+    pub fn check(&self) -> Result<()> {
+        let (files, folders) = (self.resources.len(), self.folders.len());
+        ensure!(
+            files <= MAX_FILES,
+            "{files} files are over the limit of {MAX_FILES}; pack them, and use --archives"
+        );
+        ensure!(
+            folders <= MAX_FOLDERS,
+            "{folders} folders are over the limit of {MAX_FOLDERS}; grant a parent"
+        );
+        for text in [&self.submission.name, &self.submission.kind] {
+            ensure!(
+                text.len() <= MAX_NAME,
+                "the application's name is longer than {MAX_NAME} bytes; shorten --name"
+            );
+        }
+        for Resource { name, bytes, .. } in self.all_resources() {
+            ensure!(
+                is_file_name(name),
+                "{name:?} cannot be a file's name in a container; give it a plain one with FILE#NAME"
+            );
+            let (size, most) = (Size(*bytes), Size(MAX_FILE_BYTES));
+            ensure!(
+                *bytes <= MAX_FILE_BYTES,
+                "{name} has {size}, over the limit of {most}; grant its folder with --dir"
+            );
+        }
+        let mut names = HashSet::new();
+        for Resource { name, kind, .. } in &self.resources {
+            let unique = names.insert((name, *kind == ResourceKind::Module));
+            ensure!(unique, "two files would be called {name:?} in the container; rename one with FILE#NAME");
+        }
+        for path in self.folders.iter().flat_map(|f| [&f.host, &f.guest]).chain([&self.working_directory]) {
+            ensure!(*path == normalize("/", path), "{path:?} is not a plain absolute path");
+        }
+        if let MasterKind::ClusterJob { driver_memory } = self.kind {
+            ensure!(driver_memory < self.submission.master.memory, "the driver is larger than its container");
+        }
+        Ok(())
+    }
+}
+
+pub fn is_file_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && name.len() <= MAX_NAME && !name.contains(['/', '\0'])
+}
+
+impl From<blake3::Hash> for ContentHash {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl Folder {
+    pub fn option(&self) -> &'static str {
+        if self.writable { "--dir-rw" } else { "--dir" }
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.option(), self.host)
+    }
+}

@@ -1,0 +1,73 @@
+use std::net::{Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// `--advertise HOST[:PORT]`
+#[derive(Clone, Debug, PartialEq)]
+pub struct Advertised {
+    host: String,
+    port: Option<u16>,
+}
+
+/// Where a daemon listens, and where others are told to find it.
+#[derive(Clone, Debug)]
+pub struct Binding {
+    pub listen: SocketAddr,
+    pub advertise: Option<Advertised>,
+}
+
+impl FromStr for Advertised {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if let Ok(ip) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+            return Ok(Self { host: format!("[{ip}]"), port: None });
+        }
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) => (host, Some(port.parse().context("write it as HOST or HOST:PORT")?)),
+            None => (text, None),
+        };
+        ensure!(!host.is_empty(), "write it as HOST or HOST:PORT");
+        Ok(Self { host: host.into(), port: port.filter(|port| *port != 0) })
+    }
+}
+
+impl Binding {
+    /// The `host:port` for others to use, once the socket is bound to `port`.
+    pub fn address(&self, port: u16) -> Result<String> {
+        match &self.advertise {
+            Some(advertised) => Ok(format!("{}:{}", advertised.host, advertised.port.unwrap_or(port))),
+            None if self.listen.ip().is_unspecified() => bail!(
+                "--listen {} is no address that others can use; name this machine with --advertise HOST",
+                self.listen
+            ),
+            None => Ok(SocketAddr::new(self.listen.ip(), port).to_string()),
+        }
+    }
+
+    /// For another daemon in this process: the same host, and any free port.
+    pub fn beside(&self) -> Self {
+        let advertise = self.advertise.clone().map(|advertised| Advertised { port: None, ..advertised });
+        Self { listen: SocketAddr::new(self.listen.ip(), 0), advertise }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advertised_address_takes_the_bound_port_unless_it_has_its_own() {
+        let address = |listen: &str, advertise: Option<&str>| {
+            let advertise = advertise.map(|text| text.parse().unwrap());
+            Binding { listen: listen.parse().unwrap(), advertise }.address(7)
+        };
+        assert_eq!(address("[::1]:0", None).unwrap(), "[::1]:7");
+        assert_eq!(address("0.0.0.0:0", Some("big")).unwrap(), "big:7");
+        assert_eq!(address("0.0.0.0:0", Some("big:9")).unwrap(), "big:9");
+        assert_eq!(address("[::]:0", Some("fd00::1")).unwrap(), "[fd00::1]:7");
+        assert_eq!(address("[::]:0", Some("[fd00::1]:9")).unwrap(), "[fd00::1]:9");
+        assert!(address("0.0.0.0:0", None).unwrap_err().to_string().contains("--advertise"));
+    }
+}

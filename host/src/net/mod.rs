@@ -1,0 +1,17 @@
+//! QUIC with mutual TLS. Each request has a stream of its own, which carries length-prefixed frames.
+
+mod address;
+mod endpoint;
+mod peers;
+mod server;
+mod stream;
+mod tls;
+
+pub use address::{Advertised, Binding};
+pub use endpoint::{Endpoint, Lane};
+pub use peers::Peers;
+pub use server::{Caller, Service, serve};
+pub use stream::{Reader, Writer, ask, request};
+
+/// The version of the messages between hosts. Peers of different versions fail the handshake.
+const WIRE_PROTOCOL: &[u8] = b"nmhost/1";

@@ -1,0 +1,111 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use quinn::{Connection, Incoming, VarInt};
+use rustls::pki_types::CertificateDer;
+use serde::de::DeserializeOwned;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Endpoint, Reader, Writer};
+use crate::trust::Identity;
+
+const MAX_HANDSHAKES: usize = 4096;
+/// With this many handshakes under way, a newcomer must first prove its address.
+const HANDSHAKES_BEFORE_RETRY: usize = 256;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTIONS_PER_TENANT: usize = 512;
+/// A daemon's streams are paid for by the guests that cause them, so it gets more when it needs them.
+const FIRST_DAEMON_STREAMS: usize = 256;
+
+/// Who sent a request, as their certificate proves.
+pub struct Caller {
+    pub identity: Identity,
+    pub connection: Connection,
+}
+
+pub trait Service: Send + Sync + 'static {
+    type Request: DeserializeOwned + Send;
+
+    /// Must check the request against the caller's role. An error is sent back as a refusal.
+    fn handle(
+        self: Arc<Self>,
+        caller: &Caller,
+        request: Self::Request,
+        writer: &mut Writer,
+        reader: &mut Reader,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+type TenantConnections = Mutex<HashMap<Identity, Arc<Semaphore>>>;
+
+/// Answers requests until the endpoint is closed.
+pub async fn serve<S: Service>(endpoint: Endpoint, service: Arc<S>) {
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+    let tenants = Arc::new(TenantConnections::default());
+    while let Some(incoming) = endpoint.accept().await {
+        let busy = MAX_HANDSHAKES - handshakes.available_permits() >= HANDSHAKES_BEFORE_RETRY;
+        if busy && !incoming.remote_address_validated() {
+            let _ = incoming.retry();
+        } else if let Ok(turn) = handshakes.clone().try_acquire_owned() {
+            tokio::spawn(serve_connection(incoming, turn, tenants.clone(), service.clone()));
+        }
+    }
+}
+
+async fn serve_connection<S: Service>(
+    incoming: Incoming,
+    turn: OwnedSemaphorePermit,
+    tenants: Arc<TenantConnections>,
+    service: Arc<S>,
+) {
+    let address = incoming.remote_address();
+    let caller = match handshake(incoming).await {
+        Ok(caller) => Arc::new(caller),
+        Err(error) => return tracing::info!("refused a connection from {address}: {error:#}"),
+    };
+    drop(turn);
+    let _slot = if caller.identity.role.is_daemon() {
+        // These connections carry many tenants' streams, and one that is not read must not stall the rest.
+        caller.connection.set_receive_window(VarInt::MAX);
+        None
+    } else {
+        let fresh = || Arc::new(Semaphore::new(CONNECTIONS_PER_TENANT));
+        let slots = tenants.lock().entry(caller.identity.clone()).or_insert_with(fresh).clone();
+        let Ok(slot) = slots.try_acquire_owned() else {
+            let reason = format!("{} already has {CONNECTIONS_PER_TENANT} connections", caller.identity);
+            return caller.connection.close(1u32.into(), reason.as_bytes());
+        };
+        Some(slot)
+    };
+    let mut allowed = 0;
+    while let Ok((send, receive)) = caller.connection.accept_bi().await {
+        let open = Arc::strong_count(&caller);
+        if caller.identity.role.is_daemon() && 2 * open > allowed {
+            allowed = FIRST_DAEMON_STREAMS.max(4 * open);
+            caller.connection.set_max_concurrent_bi_streams((allowed as u32).into());
+        }
+        let (service, caller) = (service.clone(), caller.clone());
+        tokio::spawn(async move {
+            let (mut writer, mut reader) = (Writer(send), Reader(receive));
+            let served = match reader.expect().await {
+                Ok(request) => service.handle(&caller, request, &mut writer, &mut reader).await,
+                Err(error) => Err(error.context("the request was not understood")),
+            };
+            if let Err(error) = served {
+                tracing::debug!("a request of {} failed: {error:#}", caller.identity);
+                drop(reader);
+                let _ = writer.send(&Err::<(), _>(format!("{error:#}"))).await;
+            }
+        });
+    }
+}
+
+async fn handshake(incoming: Incoming) -> Result<Caller> {
+    let connection = tokio::time::timeout(HANDSHAKE_TIMEOUT, incoming).await??;
+    let chain = connection.peer_identity().and_then(|chain| chain.downcast::<Vec<CertificateDer>>().ok());
+    let leaf = chain.as_ref().and_then(|chain| chain.first()).context("it showed no certificate")?;
+    Ok(Caller { identity: Identity::from_certificate(leaf)?, connection })
+}

@@ -1,0 +1,125 @@
+//! What a node answers, and to whom.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nmhost_protocol::AttemptId;
+use nmhost_protocol::abi::Sender;
+use nmhost_protocol::master::{FromNode, ToNode};
+
+use super::{Node, Tenancy};
+use crate::blocks::send_blocks;
+use crate::messages::{AttemptRequest, MasterKind, NodeRequest, NodeStatistics};
+use crate::net::{Caller, Reader, Service, Writer};
+use crate::storage::answer_probe;
+use crate::trust::{Identity, Role};
+
+impl Service for Node {
+    type Request = NodeRequest;
+
+    async fn handle(
+        self: Arc<Self>,
+        caller: &Caller,
+        request: NodeRequest,
+        writer: &mut Writer,
+        reader: &mut Reader,
+    ) -> Result<()> {
+        let who = &caller.identity;
+        match (request, who.role) {
+            (NodeRequest::ForAttempt(attempt, request), _) => {
+                let tenancy = self.tenancy_for(who, attempt, &request).await?;
+                let served =
+                    tenancy.stopping.run_until_cancelled(tenancy.serve(request, writer, reader)).await;
+                served.unwrap_or(Ok(()))
+            }
+            (NodeRequest::Ping, Role::ResourceManager) => writer.reply(&self.incarnation).await,
+            (NodeRequest::Statistics, Role::ResourceManager) => writer.reply(&self.statistics()).await,
+            (NodeRequest::Probe(probe), Role::ResourceManager) => {
+                writer
+                    .reply(&tokio::task::spawn_blocking(move || answer_probe(&self.exports, &probe)).await?)
+                    .await
+            }
+            _ => Err(anyhow!("{who} may not ask that of a node")),
+        }
+    }
+}
+
+impl Node {
+    async fn tenancy_for(
+        &self,
+        who: &Identity,
+        attempt: AttemptId,
+        request: &AttemptRequest,
+    ) -> Result<Arc<Tenancy>> {
+        if self.tenancy(attempt).is_none() {
+            let uplink = self.uplink.lock().clone();
+            uplink.catch_up().await;
+        }
+        let visible = |tenancy: &Arc<Tenancy>| who.role == Role::Node || who.acts_for(&tenancy.context.user);
+        let tenancy = self.tenancy(attempt).filter(visible);
+        let tenancy = tenancy.with_context(|| format!("{attempt} does not run on node {}", self.id))?;
+        let of_a_driver = matches!(
+            request,
+            AttemptRequest::Channel { from: Sender::Driver, .. }
+                | AttemptRequest::ReadBlocks { .. }
+                | AttemptRequest::DropBlocks(_)
+                | AttemptRequest::PutSnapshot { .. }
+        );
+        let allowed =
+            who.role == Role::Node || (of_a_driver && tenancy.context.spec.kind == MasterKind::ClientJob);
+        ensure!(allowed, "{who} may ask a node only what a client-mode driver does");
+        Ok(tenancy)
+    }
+
+    fn statistics(&self) -> NodeStatistics {
+        NodeStatistics {
+            median_start_micros: self.start_times.median().map(|time| time.as_micros() as u64),
+            block_bytes: self.tenancies.lock().values().map(|tenancy| tenancy.block_bytes()).sum(),
+        }
+    }
+}
+
+impl Tenancy {
+    async fn serve(
+        self: &Arc<Self>,
+        request: AttemptRequest,
+        writer: &mut Writer,
+        reader: &mut Reader,
+    ) -> Result<()> {
+        let attempt = async || self.attempt().await.map_err(|exit| anyhow!(exit.message));
+        match request {
+            AttemptRequest::Channel { to, from } => {
+                self.guest(to)
+                    .await
+                    .context("that container does not run")?
+                    .accept(from, writer, reader)
+                    .await
+            }
+            AttemptRequest::Launches => {
+                writer.reply(&()).await?;
+                while let Some(ToNode::Start { container, launch }) = reader.next().await? {
+                    if let Err(reason) = self.start(container, launch).await {
+                        writer.send(&FromNode::Refused { container, reason: reason.into() }).await?;
+                    }
+                }
+                Ok(())
+            }
+            AttemptRequest::ReadBlocks { blocks, section } => {
+                let store = attempt().await?.blocks.clone();
+                writer.reply(&()).await?;
+                send_blocks(store, blocks, section, writer).await
+            }
+            AttemptRequest::DropBlocks(blocks) => {
+                let store = attempt().await?.blocks.clone();
+                Ok(tokio::task::spawn_blocking(move || store.remove(blocks)).await?)
+            }
+            AttemptRequest::GetSnapshot { id, since } => {
+                attempt().await?.serve_snapshot(id, since, writer).await
+            }
+            AttemptRequest::PutSnapshot { keep } => {
+                attempt().await?.accept_snapshot(&keep, reader).await?;
+                writer.reply(&()).await
+            }
+        }
+    }
+}

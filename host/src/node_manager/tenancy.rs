@@ -1,0 +1,151 @@
+//! One application attempt's stay on a node: its files, its programs, and the end of it all.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use nmhost_protocol::{Cause, ContainerId, Exit};
+use nmhost_runtime::Program;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Node;
+use super::container::Slot;
+use super::courier::Courier;
+use super::session::Uplink;
+use crate::cache::Lease;
+use crate::files::{self, Scratch};
+use crate::guest::{Attempt, load_program};
+use crate::localization::lay_out;
+use crate::messages::{AttemptContext, NodeNews, Resource, ResourceKind};
+
+const DOWNLOADS_AT_ONCE: usize = 8;
+
+pub struct Tenancy {
+    pub node: Arc<Node>,
+    pub uplink: Uplink,
+    pub context: AttemptContext,
+    pub courier: Arc<Courier>,
+    pub slots: Mutex<HashMap<ContainerId, Slot>>,
+    pub containers: TaskTracker,
+    pub stopping: CancellationToken,
+    localized: OnceCell<Result<Localized, Exit>>,
+    leases: Mutex<Vec<Lease>>,
+}
+
+struct Localized {
+    attempt: Arc<Attempt>,
+    /// One for each of the spec's resources, its module first.
+    copies: Vec<(PathBuf, OnceCell<Result<Program, Exit>>)>,
+}
+
+impl Tenancy {
+    pub fn open(node: Arc<Node>, uplink: Uplink, context: AttemptContext) -> Arc<Self> {
+        Arc::new(Self {
+            courier: Courier::start(node.peers.clone(), context.attempt.application),
+            node,
+            uplink,
+            context,
+            slots: Mutex::default(),
+            containers: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            localized: OnceCell::new(),
+            leases: Mutex::default(),
+        })
+    }
+
+    /// Waits until the application's files are here.
+    pub async fn attempt(&self) -> Result<&Arc<Attempt>, Exit> {
+        Ok(&self.localized().await?.attempt)
+    }
+
+    pub fn block_bytes(&self) -> u64 {
+        self.localized.get().into_iter().flatten().map(|localized| localized.attempt.disk.used()).sum()
+    }
+
+    /// Gives the module of that name, or the master's own. `container` is the one that waits for it.
+    pub async fn program(
+        &self,
+        name: Option<&str>,
+        container: ContainerId,
+    ) -> Result<(&Resource, &Program), Exit> {
+        let resources = || self.context.spec.all_resources().enumerate();
+        let named =
+            |kind| resources().skip(1).find(|(_, file)| file.kind == kind && Some(&*file.name) == name);
+        let (index, resource) = match name {
+            None => (0, &self.context.spec.module),
+            Some(name) => {
+                named(ResourceKind::Module).or_else(|| named(ResourceKind::File)).ok_or_else(|| {
+                    Exit::new(
+                        Cause::BadModule,
+                        format!("no module {name:?} was submitted; add it with --files"),
+                    )
+                })?
+            }
+        };
+        let (path, program) = &self.localized().await?.copies[index];
+        let notify = |notice| self.courier.notify(container, format!("node {} is {notice}", self.node.id));
+        let load = || Box::pin(load_program(&self.node.runtime, resource, path, notify));
+        Ok((resource, program.get_or_init(load).await.as_ref().map_err(Exit::clone)?))
+    }
+
+    async fn localized(&self) -> Result<&Localized, Exit> {
+        let refuse = |error| Exit::new(Cause::Refused, format!("{error:#}"));
+        let localize = || Box::pin(async { self.localize().await.map_err(refuse) });
+        self.localized.get_or_init(localize).await.as_ref().map_err(Exit::clone)
+    }
+
+    async fn localize(&self) -> Result<Localized> {
+        let (node, context) = (&self.node, &self.context);
+        let limits = node.limits.lowered_by(&context.spec.settings)?;
+        let fetches: Vec<_> =
+            context.spec.all_resources().map(|file| node.localizer.fetch(context, file, &limits)).collect();
+        let leases: Vec<_> = stream::iter(fetches).buffered(DOWNLOADS_AT_ONCE).try_collect().await?;
+        let paths: Vec<_> = leases.iter().map(|lease| lease.path.clone()).collect();
+        *self.leases.lock() = leases;
+
+        // The folder of an earlier stay of this attempt may not have gone yet.
+        let dir =
+            Scratch::new(node.work_dir.join(format!("{}-{:08x}", context.attempt, rand::random::<u32>())));
+        let (node, context) = (node.clone(), context.clone());
+        tokio::task::spawn_blocking(move || {
+            let namespace =
+                lay_out(&context.spec, &paths[1..], &node.exports, &dir, &format!("node {}", node.id))?;
+            let (id, peers, runtime) = (Some(node.id.clone()), node.peers.clone(), node.runtime.clone());
+            Ok(Localized {
+                attempt: Arc::new(Attempt::new(context, id, peers, runtime, limits, namespace, dir)),
+                copies: paths.into_iter().map(|path| (path, OnceCell::new())).collect(),
+            })
+        })
+        .await?
+    }
+
+    pub async fn close(self: Arc<Self>) {
+        self.stopping.cancel();
+        self.end_grants();
+        self.containers.close();
+        self.containers.wait().await;
+        let attempt = self.localized.get().into_iter().flatten().next().map(|it| it.attempt.clone());
+        if let Some(attempt) = attempt.clone() {
+            attempt.closed.cancel();
+            if attempt.storage.has_outputs() {
+                let _ = tokio::task::spawn_blocking(move || attempt.storage.abort_outputs()).await;
+            }
+        }
+        self.courier.finish().await;
+        self.uplink.tell(NodeNews::AttemptClosed(self.context.attempt));
+
+        // Nobody waits for the disk.
+        let clean_up = move || {
+            // What a dying guest still adds goes when the last user of the folder does.
+            attempt.iter().for_each(|attempt| drop(files::remove_dir(attempt.dir.path())));
+            self.leases.lock().clear();
+            self.node.trim_cache();
+        };
+        let _ = tokio::task::spawn_blocking(clean_up).await;
+    }
+}

@@ -1,0 +1,112 @@
+use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+
+use super::paths::shell_word;
+use crate::messages::Folder;
+
+/// The folders beneath which a host lets jobs be granted anything.
+#[derive(Default)]
+pub struct Exports {
+    roots: Vec<Root>,
+    /// The node's own folders, in which nothing is granted.
+    private: Vec<PathBuf>,
+}
+
+struct Root {
+    /// As it was typed, and with its links followed.
+    names: [PathBuf; 2],
+    dir: Dir,
+    writable: bool,
+}
+
+impl Exports {
+    pub fn add(&mut self, path: &Path, writable: bool) -> std::io::Result<()> {
+        let names = [std::path::absolute(path)?, fs::canonicalize(path)?];
+        self.roots.push(Root { dir: Dir::open_ambient_dir(path, ambient_authority())?, names, writable });
+        Ok(())
+    }
+
+    /// Exports just these folders, as a submitter does on its own machine.
+    pub fn of(folders: &[Folder]) -> Result<Self> {
+        let mut exports = Self::default();
+        for folder in folders {
+            let added = exports.add(folder.host.as_ref(), folder.writable);
+            added.with_context(|| format!("{folder} must name a folder that exists on this machine"))?;
+        }
+        Ok(exports)
+    }
+
+    pub fn keep_private(&mut self, dir: &Path) -> std::io::Result<()> {
+        let dir = fs::canonicalize(dir)?;
+        if let Some(root) = self.roots.iter().find(|root| dir.starts_with(&root.names[1])) {
+            let (root, dir) = (root.names[0].display(), dir.display());
+            tracing::warn!(
+                "{root} is exported and holds {dir}, which a job that is granted a parent can reach"
+            );
+        }
+        self.private.push(dir);
+        Ok(())
+    }
+
+    /// An error reads on from the host's name.
+    pub fn open(&self, folder: &Folder) -> Result<Dir> {
+        let flag = if folder.writable { "--export-rw" } else { "--export" };
+        let mut refusal =
+            anyhow!("does not export {folder}; start it with {flag} {}", shell_word(&folder.host));
+        for root in self.roots.iter().filter(|root| root.writable || !folder.writable) {
+            let rest = root.names.iter().find_map(|name| Path::new(&folder.host).strip_prefix(name).ok());
+            let Some(rest) = rest else { continue };
+            match root.dir.open_dir(Path::new(".").join(rest)) {
+                Ok(dir) => return self.unless_private(dir, folder),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    bail!("has no folder for {folder}; create it there, or mount it on every node")
+                }
+                Err(error) => refusal = anyhow!("cannot open {folder} beneath its {flag}: {error}"),
+            }
+        }
+        Err(refusal)
+    }
+
+    fn unless_private(&self, dir: Dir, folder: &Folder) -> Result<Dir> {
+        let real = fs::read_link(format!("/proc/self/fd/{}", dir.as_raw_fd()))?;
+        let private = self.private.iter().any(|private| real.starts_with(private));
+        ensure!(!private, "keeps its own state in {folder}; grant another folder");
+        Ok(dir)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_lies_beneath_an_export_is_opened() {
+        let top = tempfile::tempdir().unwrap();
+        let at = |name: &str| top.path().join(name);
+        for name in ["shared/data", "shared/state", "shared-not", "secret"] {
+            fs::create_dir_all(at(name)).unwrap();
+        }
+        std::os::unix::fs::symlink("../secret", at("shared/out")).unwrap();
+        std::os::unix::fs::symlink("state", at("shared/in")).unwrap();
+        let mut exports = Exports::default();
+        exports.add(&at("shared"), false).unwrap();
+        exports.keep_private(&at("shared/state")).unwrap();
+        let open = |name: &str, writable| {
+            let folder = Folder { host: at(name).display().to_string(), guest: "/x".into(), writable };
+            exports.open(&folder).map(drop).map_err(|error| error.to_string())
+        };
+        assert_eq!((open("shared", false), open("shared/data", false)), (Ok(()), Ok(())));
+        assert!(open("shared/data", true).unwrap_err().contains("--export-rw"));
+        assert!(open("shared-not", false).unwrap_err().contains("does not export"));
+        for name in ["shared/out", "shared/../secret"] {
+            assert!(open(name, false).unwrap_err().contains("cannot open"), "{name}");
+        }
+        assert!(open("shared/in", false).unwrap_err().contains("its own state"));
+    }
+}

@@ -1,0 +1,88 @@
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PKCS_ED25519, SanType,
+};
+use serde::{Deserialize, Serialize};
+use time::{Duration, OffsetDateTime};
+
+use super::{Credentials, Identity};
+use crate::files;
+
+const VERSION: u32 = 1;
+const LIFETIME: Duration = Duration::days(10 * 365);
+/// Certificates start in the past, so that a machine whose clock is behind accepts a new one.
+const CLOCK_SKEW: Duration = Duration::days(1);
+
+/// The cluster's own certificate authority.
+#[derive(Serialize, Deserialize)]
+pub struct Authority {
+    version: u32,
+    certificate: String,
+    key: String,
+}
+
+impl Authority {
+    pub fn new() -> Result<Self> {
+        let key = KeyPair::generate_for(&PKCS_ED25519)?;
+        let certificate = Self::own_parameters().self_signed(&key)?.pem();
+        Ok(Self { version: VERSION, certificate, key: key.serialize_pem() })
+    }
+
+    pub fn open_or_create(path: &Path) -> Result<Self> {
+        if path.exists() {
+            return files::read_toml(path, VERSION)
+                .with_context(|| format!("cannot read {}", path.display()));
+        }
+        let authority = Self::new()?;
+        files::write_toml(path, &authority)?;
+        Ok(authority)
+    }
+
+    pub fn issue(&self, identity: &Identity) -> Result<Credentials> {
+        let mut parameters = parameters(&identity.name);
+        parameters.subject_alt_names.push(SanType::URI(identity.uri().try_into()?));
+        parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        if let Some(name) = identity.role.server_name() {
+            parameters.subject_alt_names.push(SanType::DnsName(name.try_into()?));
+            parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        }
+        let issuer = Issuer::new(Self::own_parameters(), KeyPair::from_pem(&self.key)?);
+        let key = KeyPair::generate_for(&PKCS_ED25519)?;
+        let certificate = parameters.signed_by(&key, &issuer)?.pem();
+        Ok(Credentials { ca: self.certificate.clone(), certificate, key: key.serialize_pem() })
+    }
+
+    /// The identity's bearer token for HTTP.
+    pub fn token(&self, identity: &Identity) -> String {
+        format!("{}.{}", identity.uri(), self.seal(&identity.uri()))
+    }
+
+    pub fn bearer_of(&self, token: &str) -> Option<Identity> {
+        let (uri, seal) = token.rsplit_once('.')?;
+        // Hashes compare in constant time.
+        Identity::from_uri(uri)
+            .filter(|_| blake3::Hash::from_hex(seal).is_ok_and(|seal| seal == self.seal(uri)))
+    }
+
+    fn seal(&self, uri: &str) -> blake3::Hash {
+        blake3::keyed_hash(&blake3::derive_key("nmhost bearer token 1", self.key.as_bytes()), uri.as_bytes())
+    }
+
+    fn own_parameters() -> CertificateParams {
+        let mut parameters = parameters("nmhost cluster authority");
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        parameters
+    }
+}
+
+fn parameters(name: &str) -> CertificateParams {
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name.push(DnType::CommonName, name);
+    parameters.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
+    parameters.not_after = OffsetDateTime::now_utc() + LIFETIME;
+    parameters
+}

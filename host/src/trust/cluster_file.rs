@@ -1,0 +1,69 @@
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+
+use super::Identity;
+use crate::files;
+
+const VERSION: u32 = 1;
+
+/// One identity's proof of itself, and the authority that it trusts. All are PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    pub ca: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+/// All that is needed to reach a cluster as one identity.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ClusterFile {
+    version: u32,
+    /// Each as `host:port`. There is at least one.
+    resource_managers: Vec<String>,
+    /// The base URL of the ResourceManager's HTTP routes.
+    web: String,
+    /// The identity's bearer token for them.
+    token: String,
+    #[serde(flatten)]
+    pub credentials: Credentials,
+}
+
+impl Credentials {
+    pub fn identity(&self) -> Result<Identity> {
+        Identity::from_certificate(&CertificateDer::from_pem_slice(self.certificate.as_bytes())?)
+    }
+}
+
+impl ClusterFile {
+    pub fn new(resource_manager: String, web: String, token: String, credentials: Credentials) -> Self {
+        Self { version: VERSION, resource_managers: vec![resource_manager], web, token, credentials }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let file: Self = files::read_toml(path, VERSION)?;
+            ensure!(!file.resource_managers.is_empty(), "it names no ResourceManager");
+            file.credentials.identity().context("its certificate is damaged")?;
+            Ok(file)
+        };
+        read().with_context(|| {
+            format!(
+                "cannot use {} as a cluster file (a ResourceManager's admin.toml, or a file from `nmhost user \
+                 add` or `nmhost node add`)",
+                path.display()
+            )
+        })
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        files::write_toml(path, self)
+    }
+
+    pub fn resource_manager(&self) -> &str {
+        &self.resource_managers[0]
+    }
+}
