@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
-use super::ADDRESS_SPACE;
 use super::mapping::Mapping;
+use super::{ADDRESS_SPACE, WASM_PAGE};
 use crate::kernel::MAPPINGS;
 use crate::limits::Charge;
 
@@ -33,7 +33,8 @@ pub(super) struct Region {
 
 impl Region {
     pub fn new() -> io::Result<Self> {
-        let mapping = Mapping::reserve(HUGE_PAGE + ADDRESS_SPACE + GUARD)?;
+        // The kernel would align a whole number of huge pages, and the gap would keep guards from merging.
+        let mapping = Mapping::reserve(HUGE_PAGE + ADDRESS_SPACE + GUARD + WASM_PAGE)?;
         let offset = HUGE_PAGE - mapping.start.addr() % HUGE_PAGE;
         Ok(Self { mapping, offset, size: 0, huge_from: ADDRESS_SPACE, huge: None })
     }
