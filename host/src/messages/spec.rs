@@ -159,3 +159,48 @@ impl fmt::Display for Folder {
         write!(f, "{} {}", self.option(), self.host)
     }
 }
+
+#[cfg(test)]
+impl ApplicationSpec {
+    pub fn sample() -> Self {
+        let (master, mut settings) =
+            (nmhost_protocol::Resources { memory: GIB, cores: 0 }, Settings::default());
+        settings.set("spark.limit.scratch", "1.5g");
+        let (name, kind, queue) = ("sample".into(), "SPARK".into(), "default".into());
+        let (hash, visibility) = (blake3::hash(b"").into(), Visibility::Private);
+        let resource = |name: &str, kind| Resource { name: name.into(), hash, bytes: 0, kind, visibility };
+        Self {
+            submission: Submission { name, kind, queue, master, worker: None, lifetime: None },
+            kind: MasterKind::ClusterJob { driver_memory: 1 },
+            module: resource("job.wasm", ResourceKind::Module),
+            args: vec!["a".into()],
+            env: vec![("K".into(), "V".into())],
+            settings,
+            resources: vec![resource("data", ResourceKind::File)],
+            folders: vec![Folder { host: "/a".into(), guest: "/b".into(), writable: true }],
+            working_directory: "/".into(),
+            attached: true,
+            local: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_or_path_in_a_spec_can_lead_a_node_astray() {
+        assert!(ApplicationSpec::sample().check().is_ok());
+        for name in ["", ".", "..", "../x", "/x", "a\0"] {
+            let mut spec = ApplicationSpec::sample();
+            spec.resources[0].name = name.into();
+            assert!(spec.check().is_err(), "{name:?}");
+        }
+        for path in ["a", "/a/../b", "/a/"] {
+            let mut spec = ApplicationSpec::sample();
+            spec.folders[0].host = path.into();
+            assert!(spec.check().is_err(), "{path:?}");
+        }
+    }
+}

@@ -12,6 +12,7 @@ pub use endpoint::{Endpoint, Lane};
 pub use peers::Peers;
 pub use server::{Caller, Service, serve};
 pub use stream::{Reader, Writer, ask, request};
+pub use tls::provider;
 
 /// The version of the messages between hosts. Peers of different versions fail the handshake.
 const WIRE_PROTOCOL: &[u8] = b"nmhost/1";

@@ -38,7 +38,7 @@ pub fn server(credentials: &Credentials) -> Result<QuicServerConfig> {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without cmake")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     use rustls::crypto::ring::{cipher_suite, default_provider};
     // The default prefers AES-256, which costs a shuffle more for no gain.
     let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];

@@ -3,6 +3,8 @@
 mod authority;
 mod cluster_file;
 mod identity;
+#[cfg(test)]
+mod tests;
 
 pub use authority::Authority;
 pub use cluster_file::{ClusterFile, Credentials};

@@ -1,0 +1,191 @@
+//! Who is let in, and what each role may ask, against a real ResourceManager and node over QUIC.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use nmhost_protocol::abi::Sender;
+use nmhost_protocol::units::GIB;
+use nmhost_protocol::{NodeId, Resources};
+use quinn::Connection;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::de::IgnoredAny;
+
+use super::{Authority, Credentials, Identity, Role};
+use crate::guest::{CompileLimits, start_runtime};
+use crate::limits::Limits;
+use crate::messages::{ApplicationSpec, AttemptRequest, NodeRequest, RmRequest, SubmitStep};
+use crate::net::{Binding, Endpoint, Lane, ask, request};
+use crate::node_manager::{NodeConfig, NodeManager};
+use crate::resource_manager::{ResourceManager, ResourceManagerConfig};
+
+struct Cluster {
+    rm: Arc<ResourceManager>,
+    node: NodeManager,
+    _dir: tempfile::TempDir,
+}
+
+impl Cluster {
+    async fn start() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
+        let config = ResourceManagerConfig { binding: binding.clone(), dir: dir.path().into(), web: None };
+        let rm = ResourceManager::start(config).await.unwrap();
+        let node = NodeManager::start(NodeConfig {
+            cluster: rm.cluster_file(&Identity::of(Role::Node)).unwrap(),
+            binding,
+            dir: dir.path().into(),
+            rack: "r".into(),
+            capacity: Resources { memory: 8 * GIB, cores: 1 },
+            max_containers: 10,
+            exports: Arc::default(),
+            limits: Limits::of_node(&[]),
+            cache_bytes: 0,
+            runtime: start_runtime(dir.path().join("compiled"), CompileLimits::default()).unwrap(),
+        });
+        Self { node: node.await.unwrap(), rm, _dir: dir }
+    }
+
+    fn credentials(&self, identity: &Identity) -> Credentials {
+        self.rm.cluster_file(identity).unwrap().credentials
+    }
+
+    async fn connect(&self, credentials: &Credentials, to: Role) -> anyhow::Result<Connection> {
+        let address = if to == Role::Node { self.node.id().as_str() } else { &self.rm.address };
+        Endpoint::client(address, credentials).await?.connect(address, to, Lane::Control).await
+    }
+
+    async fn refusal(&self, who: &Identity, to: Role, question: &impl serde::Serialize) -> String {
+        let connection = self.connect(&self.credentials(who), to).await.unwrap();
+        ask::<IgnoredAny>(&connection, question)
+            .await
+            .err()
+            .map(|error| error.to_string())
+            .unwrap_or_default()
+    }
+}
+
+fn user(name: &str) -> Identity {
+    Identity::user(name).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_with_no_certificate_is_refused() {
+    let cluster = Cluster::start().await;
+    let mut roots = rustls::RootCertStore::empty();
+    roots
+        .add(CertificateDer::from_pem_slice(cluster.credentials(&user("ann")).ca.as_bytes()).unwrap())
+        .unwrap();
+    let mut tls = rustls::ClientConfig::builder_with_provider(crate::net::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    tls.alpn_protocols = vec![b"nmhost/1".into()];
+    let config =
+        quinn::ClientConfig::new(Arc::new(quinn::crypto::rustls::QuicClientConfig::try_from(tls).unwrap()));
+    let endpoint = quinn::Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    for (address, role) in
+        [(cluster.rm.address.as_str(), Role::ResourceManager), (cluster.node.id().as_str(), Role::Node)]
+    {
+        let connecting =
+            endpoint.connect_with(config.clone(), address.parse().unwrap(), role.server_name().unwrap());
+        let end = match connecting.unwrap().await {
+            Ok(connection) => connection.closed().await,
+            Err(error) => error,
+        };
+        assert!(end.to_string().contains("no certificates"), "{end}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_that_trusts_us_but_has_another_clusters_certificate_is_refused() {
+    let cluster = Cluster::start().await;
+    let foreign = Authority::new().unwrap().issue(&Identity::of(Role::Admin)).unwrap();
+    let credentials = Credentials { ca: cluster.credentials(&user("ann")).ca, ..foreign };
+    for to in [Role::ResourceManager, Role::Node] {
+        let end = match cluster.connect(&credentials, to).await {
+            Ok(connection) => connection.closed().await.to_string(),
+            Err(error) => error.to_string(),
+        };
+        assert!(end.contains("invalid peer certificate"), "{end}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn neither_a_tenant_nor_a_node_can_pose_as_the_resource_manager() {
+    let cluster = Cluster::start().await;
+    let client = Endpoint::client(&cluster.rm.address, &cluster.credentials(&user("ann"))).await.unwrap();
+    let tenant =
+        Endpoint::server((Ipv4Addr::LOCALHOST, 0).into(), &cluster.credentials(&user("eve"))).unwrap();
+    let tenant_address = format!("127.0.0.1:{}", tenant.port().unwrap());
+    tokio::spawn(crate::net::serve(tenant, cluster.rm.clone()));
+    for address in [&tenant_address, cluster.node.id().as_str()] {
+        let error = client.connect(address, Role::ResourceManager, Lane::Control).await.unwrap_err();
+        assert!(error.to_string().contains("invalid peer certificate"), "{error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_request_is_checked_against_the_role() {
+    let cluster = Cluster::start().await;
+    let (ann, admin, node) = (user("ann"), Identity::of(Role::Admin), Identity::of(Role::Node));
+    let application = "application_1_0001".parse().unwrap();
+    let offer = nmhost_scheduler::NodeOffer {
+        rack: "r".into(),
+        capacity: Resources::default(),
+        max_containers: 1,
+        version: "1".into(),
+    };
+    let cases = [
+        (&ann, RmRequest::AddNode, "only the administrator"),
+        (&node, RmRequest::AddUser("eve".into()), "only the administrator"),
+        (&ann, RmRequest::Join { node: NodeId::new("127.0.0.1:1"), offer, incarnation: 0 }, "only a node"),
+        (&ann, RmRequest::Download { application, hash: blake3::hash(b"").into() }, "only a node"),
+        (&admin, RmRequest::Output(application), "only a node"),
+        (&node, RmRequest::Applications, "only people"),
+        (&node, RmRequest::Kill(application), "only people"),
+    ];
+    for (who, question, expected) in cases {
+        let refusal = cluster.refusal(who, Role::ResourceManager, &question).await;
+        assert!(refusal.starts_with(expected), "{who} asked {question:?}: {refusal}");
+    }
+    assert_eq!(cluster.refusal(&admin, Role::ResourceManager, &RmRequest::AddNode).await, "");
+    for who in [&ann, &admin, &node] {
+        assert!(cluster.refusal(who, Role::Node, &NodeRequest::Statistics).await.contains("may not ask"));
+    }
+    let channel = AttemptRequest::Channel { to: None, from: Sender::Driver };
+    let refusal =
+        cluster.refusal(&ann, Role::Node, &NodeRequest::ForAttempt(application.attempt(1), channel)).await;
+    assert!(refusal.contains("does not run on"), "{refusal}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn naming_the_hash_of_anothers_file_gives_nothing() {
+    let cluster = Cluster::start().await;
+    let mut spec =
+        ApplicationSpec { folders: Vec::new(), resources: Vec::new(), ..ApplicationSpec::sample() };
+    (spec.module.hash, spec.module.bytes) = (blake3::hash(b"secret").into(), 6);
+    let submit = RmRequest::Submit { spec: Box::new(spec), shares_folders: false };
+    let mut outcomes = Vec::new();
+    for (name, content) in [("ann", b"secret"), ("ann", b"secret"), ("eve", b"guess?")] {
+        let connection =
+            cluster.connect(&cluster.credentials(&user(name)), Role::ResourceManager).await.unwrap();
+        let (mut writer, mut reader) = request(&connection, &submit).await.unwrap();
+        let asked = matches!(reader.reply().await.unwrap(), SubmitStep::Upload(_));
+        if asked {
+            writer.send_bytes(&content[..]).await.unwrap();
+        }
+        outcomes.push((asked, !asked || reader.reply::<SubmitStep>().await.is_ok()));
+    }
+    assert_eq!(outcomes, [(true, true), (false, true), (true, false)]);
+}
+
+#[test]
+fn a_token_names_its_bearer_and_cannot_be_altered() {
+    let authority = Authority::new().unwrap();
+    let token = authority.token(&user("a.nn"));
+    assert_eq!(authority.bearer_of(&token), Some(user("a.nn")));
+    assert_eq!(authority.bearer_of(&token.replace("user/a.nn", "admin/admin")), None);
+    assert_eq!(Authority::new().unwrap().bearer_of(&token), None);
+}
