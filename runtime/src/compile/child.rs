@@ -16,7 +16,7 @@ use super::artifact::{self, Artifact};
 use super::backtrace;
 use super::launcher::{REFUSED, variable};
 use crate::engine::new_engine;
-use crate::module::{HOW_TO_BUILD, rewrite};
+use crate::module::{HOW_TO_BUILD, rewrite, without_atomics};
 use crate::{Abi, BadModule, MAX_MODULE_BYTES, inspect};
 
 /// Past this, the artifacts that were loaded longest ago are removed.
@@ -69,9 +69,9 @@ fn compile(module: &Path, artifact: &Path) -> Result<()> {
         (var(variable::IMPORT_PREFIX)?.leak(), var(variable::ABI_VERSION)?.parse()?);
     let is_component = inspect(&bytes, &Abi { import_prefix, version, task_export: "" })?.is_component();
 
-    let engine = new_engine()?;
+    let (engine, bytes) = (new_engine()?, without_atomics(&bytes)?);
     let rewritten = if is_component { None } else { Some(rewrite(&bytes)?) };
-    let (source, data) = rewritten.as_ref().map_or((&bytes, &[][..]), |(source, data)| (source, data));
+    let (source, data) = rewritten.as_ref().map_or((&bytes[..], &[][..]), |(source, data)| (source, data));
     let code =
         if is_component { engine.precompile_component(source) } else { engine.precompile_module(source) };
     let code = code.map_err(|error| match error.is::<wasmtime::OutOfMemory>() {

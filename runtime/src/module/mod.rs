@@ -1,9 +1,12 @@
 //! Reading and rewriting WebAssembly binaries, without compiling them.
 
+mod atomics;
 mod foreign;
 mod inspect;
 mod rewrite;
+mod sections;
 
+pub(crate) use atomics::without_atomics;
 pub use inspect::{ModuleInfo, inspect};
 pub use rewrite::rewritten;
 pub(crate) use rewrite::{GLOBAL_PREFIX, MEMORY_EXPORT, START_EXPORT, Segment, rewrite};

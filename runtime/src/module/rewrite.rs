@@ -5,9 +5,9 @@
 //! mutable globals become exports. The code section is copied byte for byte, so DWARF stays valid.
 
 use wasm_encoder::{DataSection, Encode, ExportKind, Module, RawSection, SectionId};
-use wasmparser::{BinaryReader, DataKind, DataSectionReader, ExportSectionReader, Operator, Parser, Payload};
+use wasmparser::{DataKind, DataSectionReader, ExportSectionReader, Operator, Parser, Payload};
 
-use super::{BadModule, printable};
+use super::{BadModule, printable, sections, without_atomics};
 use crate::memory::WASM_PAGE;
 
 const RESERVED_PREFIX: &str = "nmhost:";
@@ -21,7 +21,7 @@ pub(crate) type Segment<'a> = (usize, &'a [u8]);
 
 /// The module alone, for fuzzing.
 pub fn rewritten(bytes: &[u8]) -> Result<Vec<u8>, BadModule> {
-    Ok(rewrite(bytes)?.0)
+    Ok(rewrite(&without_atomics(bytes)?)?.0)
 }
 
 /// Gives the new module and its data, in the order of writing. The module imports only functions.
@@ -105,8 +105,7 @@ fn extend_exports(
     own: ExportSectionReader<'_>,
     added: &[(String, ExportKind, u32)],
 ) -> Result<Vec<u8>, BadModule> {
-    let mut entries = BinaryReader::new(&bytes[own.range()], 0);
-    let count = entries.read_var_u32()?;
+    let content = &bytes[own.range()];
     for export in own {
         let name = export?.name;
         if name.starts_with(RESERVED_PREFIX) {
@@ -117,12 +116,10 @@ fn extend_exports(
         }
     }
     let mut section = Vec::new();
-    (count as usize + added.len()).encode(&mut section);
-    section.extend_from_slice(entries.read_bytes(entries.bytes_remaining())?);
     for (name, kind, index) in added {
         name.encode(&mut section);
         kind.encode(&mut section);
         index.encode(&mut section);
     }
-    Ok(section)
+    sections::extend(content, added.len(), &section)
 }

@@ -151,7 +151,8 @@ fn damage(bytes: &mut Vec<u8>, damages: Vec<Damage>) {
 #[test]
 fn the_inspector_takes_any_bytes_and_the_rewriter_keeps_a_module_valid() {
     let module = r#"(module (import "test_v1" "take" (func (param i32))) (memory 1) (table 1 funcref)
-        (global (mut i32) (i32.const 0)) (func $main (export "_start") (data.drop 0)) (start $main)
+        (global (mut i32) (i32.const 0)) (func $main (export "_start") (data.drop 0)
+            (drop (i32.atomic.rmw.add (i32.const 0) (i32.const 1))) (atomic.fence)) (start $main)
         (elem (i32.const 0) $main) (data (i32.const 9) "active") (data "passive"))"#;
     let component = r#"(component (import "wasi:cli/exit@0.2.0" (instance $exit)) (core module (memory 1))
         (component) (export "wasi:cli/run@0.2.0" (instance $exit)))"#;

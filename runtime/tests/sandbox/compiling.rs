@@ -116,7 +116,7 @@ async fn features_that_are_off_and_invalid_code_are_refused() {
     for items in [
         "(func (result i32))",
         "(type (struct (field i32)))",
-        "(memory 1) (func (drop (i32.atomic.load (i32.const 0))))",
+        "(func try catch_all end)",
         "(table i64 1 funcref)",
     ] {
         let error = node.try_load(&module(items), || ()).await.unwrap_err().to_string();

@@ -180,3 +180,59 @@ async fn a_panic_in_the_host_ends_only_its_guest() {
     }
     assert!(matches!(node.run(r#"(module (func (export "_start")))"#).await, Outcome::Returned));
 }
+
+#[tokio::test]
+async fn atomic_instructions_work_in_modules_and_components() {
+    const OLD: u64 = 0x8877_6655_4433_2211;
+    const OPERAND: u64 = 0xf0e1_d2c3_b4a5_96f7;
+    let mut checks = String::from(
+        "(atomic.fence) (call $same (i64.const 0) (i64.extend_i32_u
+        (memory.atomic.notify (i32.const 0) (i32.const 1))))",
+    );
+    for (size, bits) in [(32, 32), (32, 8), (32, 16), (64, 64), (64, 8), (64, 16), (64, 32)] {
+        let mask = u64::MAX >> (64 - bits);
+        let (width, unsigned) = if bits == size { (String::new(), "") } else { (bits.to_string(), "_u") };
+        let value = |number: u64| format!("(i{size}.const {})", number & (u64::MAX >> (64 - size)));
+        let widen = if size == 32 { "i64.extend_i32_u" } else { "" };
+        let mut check = |name: String, operands: &[u64], new: u64| {
+            let operands: String = operands.iter().copied().map(value).collect();
+            let result = format!("{widen} (call $same (i64.const {}))", OLD & mask);
+            checks += &format!(
+                "(i64.store (i32.const 208) (i64.const {OLD}))
+                 (i{size}.atomic.{name} offset=200 (i32.const 8) {operands}) {}
+                 (call $same (i64.load (i32.const 208)) (i64.const {}))",
+                if name.starts_with("store") { "" } else { &result },
+                (OLD & !mask) | (new & mask)
+            );
+        };
+        check(format!("load{width}{unsigned}"), &[], OLD);
+        check(format!("store{width}"), &[OPERAND], OPERAND);
+        for (name, operands, new) in [
+            ("add", &[OPERAND][..], OLD.wrapping_add(OPERAND)),
+            ("sub", &[OPERAND], OLD.wrapping_sub(OPERAND)),
+            ("and", &[OPERAND], OLD & OPERAND),
+            ("or", &[OPERAND], OLD | OPERAND),
+            ("xor", &[OPERAND], OLD ^ OPERAND),
+            ("xchg", &[OPERAND], OPERAND),
+            ("cmpxchg", &[OLD, OPERAND], OPERAND),
+            ("cmpxchg", &[OLD + 1, OPERAND], OLD),
+        ] {
+            check(format!("rmw{width}.{name}{unsigned}"), operands, new);
+        }
+    }
+    let items = format!(
+        r#"(memory 1) (func $same (param i64 i64) (if (i64.ne (local.get 0) (local.get 1)) (then unreachable)))
+           (func $main (export "_start") {checks}) (func (export "run") (result i32) (call $main) (i32.const 0))
+           (func (result i32) (memory.atomic.wait64 (i32.const 0) (i64.const 0) (i64.const -1)))"#
+    );
+    let module = format!(r#"(module (import "test_v1" "take" (func (param i32))) {items})"#);
+    let component = format!(
+        r#"(component (core module $main {items}) (core instance $main (instantiate $main))
+           (func $run (result (result)) (canon lift (core func $main "run")))
+           (instance $run (export "run" (func $run))) (export "wasi:cli/run@0.2.0" (instance $run)))"#
+    );
+    for wat in [module, component] {
+        let outcome = Node::new().run(&wat).await;
+        assert!(matches!(outcome, Outcome::Returned), "{outcome:?}");
+    }
+}
