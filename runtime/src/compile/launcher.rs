@@ -63,18 +63,23 @@ impl Launcher {
         command.env(variable::MODULE, module).env(variable::IMPORT_PREFIX, abi.import_prefix);
         command.env(variable::ABI_VERSION, abi.version.to_string());
         let CompilerConfig { timeout, memory, ref program, .. } = self.config;
-        let remedy = "build it with optimisations and smaller functions, or raise the limit";
+        let remedy = "build it with optimisations and smaller functions, or raise the node's";
         Err(BadModule(match tokio::time::timeout(timeout, run(command)).await {
             Ok(Ok((status, _))) if status.success() => return Ok(()),
             Ok(Ok((status, report))) if status.code() == Some(REFUSED) => printable(report.trim(), 1000),
             Ok(Ok((status, report))) if is_out_of_memory(status.signal(), &report) => {
-                format!("compiling this module needs more than the limit of {} MiB; {remedy}", memory >> 20)
+                format!(
+                    "compiling this module needs more than the limit of {} MiB; {remedy} --compile-memory",
+                    memory >> 20
+                )
             }
             Ok(Ok((status, report))) => {
                 format!("the compiler failed on this module ({status}): {}", printable(report.trim(), 500))
             }
             Ok(Err(error)) => format!("the compiler, {}, could not be run: {error}", program.display()),
-            Err(_) => format!("compiling this module takes longer than the limit of {timeout:?}; {remedy}"),
+            Err(_) => format!(
+                "compiling this module takes longer than the limit of {timeout:?}; {remedy} --compile-time"
+            ),
         }))
     }
 
