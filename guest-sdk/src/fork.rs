@@ -23,3 +23,45 @@ pub fn report_panics() {
         }));
     });
 }
+
+#[cfg(target_family = "wasm")]
+pub use sandboxed::{forget_driver, scratch_root, seed};
+
+#[cfg(target_family = "wasm")]
+#[allow(unsafe_code)]
+mod sandboxed {
+    unsafe extern "C" {
+        fn __wasilibc_deinitialize_environ();
+    }
+
+    #[link(wasm_import_module = "wasi_snapshot_preview1")]
+    unsafe extern "C" {
+        fn random_get(into: *mut u8, len: usize) -> i32;
+    }
+
+    /// Makes the C library read the environment again, when it is next asked for.
+    pub fn forget_driver() {
+        // SAFETY: there is one thread, and std copies whatever it reads from the environment.
+        unsafe { __wasilibc_deinitialize_environ() }
+    }
+
+    /// From this instance's own random bytes.
+    pub fn seed() -> u64 {
+        let mut bytes = [0; 8];
+        // SAFETY: the host writes within the array.
+        let errno = unsafe { random_get(bytes.as_mut_ptr(), bytes.len()) };
+        assert!(errno == 0, "the host gives no random bytes");
+        u64::from_le_bytes(bytes)
+    }
+
+    pub fn scratch_root() -> std::path::PathBuf {
+        "/tmp".into()
+    }
+}
+
+#[cfg(not(target_family = "wasm"))]
+pub use crate::sys::native::{scratch_root, seed};
+
+/// A thread has nothing to forget.
+#[cfg(not(target_family = "wasm"))]
+pub fn forget_driver() {}

@@ -1,8 +1,62 @@
 //! Write Spark-style jobs that run on nmhost.
+//!
+//! ```
+//! use nmhost_sdk::SparkContext;
+//!
+//! let sc = SparkContext::new()?;
+//! let dull = ["a", "the"];
+//! let counts = sc
+//!     .parallelize(vec!["the cat saw", "a cat"], 2)
+//!     .flat_map(str::split_whitespace)
+//!     .filter(|word| !dull.contains(word))
+//!     .map(|word| (word.to_owned(), 1))
+//!     .reduce_by_key(|a, b| a + b)
+//!     .sort_by_key()
+//!     .collect()?;
+//! assert_eq!(counts, [("cat".into(), 2), ("saw".into(), 1)]);
+//! # Ok::<(), nmhost_sdk::Error>(())
+//! ```
+//!
+//! Read [`SparkContext`] and [`Rdd`] first. Built for `wasm32-wasip1`, a job runs under `nmhost submit`, and
+//! each task is a fork of its `main`. Built natively, it runs on threads of its own process, unconfined.
+//!
+//! To write an ApplicationMaster of your own, see [`framework`].
 
+#![warn(missing_docs)]
+
+mod accumulator;
+mod blocks;
 mod codec;
+mod context;
+mod data;
+mod driver;
+mod error;
+mod executor;
+#[cfg(target_family = "wasm")]
+mod exports;
+mod files;
 mod fork;
+#[allow(missing_docs)]
 pub mod framework;
 mod hash;
 mod heap;
+mod master;
+mod messages;
+mod operators;
+mod random;
+mod rdd;
+mod spill;
 mod sys;
+mod task;
+#[cfg(test)]
+mod tests;
+
+pub use self::accumulator::Accumulator;
+pub use self::context::{Broadcast, SparkContext};
+pub use self::data::{Data, Float, Key, Number, Text};
+pub use self::error::{Error, Result};
+pub use self::files::Input;
+pub use self::operators::{Job, Stats};
+pub use self::rdd::{Items, Partitioner, Rdd};
+pub use self::spill::group::{Group, GroupIter};
+pub use self::task::TaskContext;

@@ -143,3 +143,12 @@ pub fn finish_staged(writer: Handle) -> Result<Staged> {
 pub fn begin(operation: Operation) -> Result<Handle> {
     open(Call::Begin(operation))
 }
+
+/// A reader's handle, which is closed when this is dropped.
+pub struct Reader(pub Handle);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        close(self.0);
+    }
+}

@@ -1,6 +1,8 @@
 //! What an application's threads share: its instances, their mailboxes and their channels.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -21,8 +23,8 @@ pub const DRIVER: InstanceId = 0;
 pub const MASTER: InstanceId = 1;
 
 const ATTEMPT: AttemptId = AttemptId { application: ApplicationId { cluster: 0, number: 1 }, number: 1 };
-/// As much as a main thread has, since unoptimised code needs it.
-const STACK: usize = 8 << 20;
+/// Enough for the longest chain of operators, unoptimised.
+const STACK: usize = 64 << 20;
 
 pub fn container_of(instance: InstanceId) -> ContainerId {
     ContainerId { attempt: ATTEMPT, epoch: 0, number: instance }
@@ -35,6 +37,7 @@ pub fn node_of(instance: InstanceId) -> NodeId {
 
 pub struct Cluster {
     pub entries: Entries,
+    pub secret: RandomState,
     settings: Settings,
     state: Mutex<State>,
     pub fork_ended: Condvar,
@@ -73,8 +76,8 @@ enum Peer {
 
 impl Cluster {
     pub fn start(entries: Entries, settings: Settings) -> Arc<Self> {
-        let cluster =
-            Arc::new(Self { entries, settings, state: Mutex::default(), fork_ended: Condvar::new() });
+        let (secret, state, fork_ended) = Default::default();
+        let cluster = Arc::new(Self { entries, secret, settings, state, fork_ended });
         let resources = Resources { memory: GIB, cores: 1 };
         let mut state = cluster.lock();
         state.add_instance(DRIVER, resources);
@@ -128,6 +131,11 @@ impl Cluster {
             let _ = thread.join();
         }
         self.lock().storage = Storage::default();
+        let _ = std::fs::remove_dir_all(self.scratch_root());
+    }
+
+    pub fn scratch_root(&self) -> PathBuf {
+        std::env::temp_dir().join(format!("nmhost-{:016x}", self.secret.hash_one("scratch")))
     }
 
     pub fn describe(&self, state: &State, instance: InstanceId) -> Surroundings {

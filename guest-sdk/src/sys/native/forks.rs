@@ -97,7 +97,10 @@ impl Cluster {
     }
 
     fn run_fork(self: &Arc<Self>, owner: InstanceId, handle: Handle, fork: Fork) {
-        let task = || (self.entries.task)(fork.argument);
+        let task = || {
+            Guest::current().iter().for_each(|guest| guest.seed.set(fork.seed));
+            (self.entries.task)(fork.argument);
+        };
         let result = Guest::run(self, owner, Some((handle, fork.input)), task);
         let mut state = self.lock();
         let stopped = state.forks.running.remove(&handle).and_then(|fork| fork.stopped);

@@ -26,6 +26,7 @@ pub struct Guest {
     pub instance: InstanceId,
     /// A fork's handle and input.
     fork: Option<(Handle, ByteBuf)>,
+    pub seed: Cell<u64>,
     output: Cell<ByteBuf>,
     last_words: Cell<Option<String>>,
     streams: RefCell<HashMap<Handle, Stream>>,
@@ -37,8 +38,9 @@ fn not_open(handle: Handle) -> HostError {
 
 impl Guest {
     pub fn enter(cluster: &Arc<Cluster>, instance: InstanceId, fork: Option<(Handle, ByteBuf)>) -> Rc<Self> {
-        let (output, last_words, streams) = Default::default();
-        let guest = Rc::new(Self { cluster: cluster.clone(), instance, fork, output, last_words, streams });
+        let (seed, output, last_words, streams) = Default::default();
+        let guest =
+            Rc::new(Self { cluster: cluster.clone(), instance, fork, seed, output, last_words, streams });
         GUESTS.with_borrow_mut(|guests| guests.push(guest.clone()));
         guest
     }

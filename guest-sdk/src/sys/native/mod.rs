@@ -13,7 +13,9 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
+use std::hash::BuildHasher;
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -59,6 +61,16 @@ impl Drop for Guard {
         Guest::leave(&self.0);
         self.0.shut_down();
     }
+}
+
+/// Stands for a fork's first random bytes.
+pub fn seed() -> u64 {
+    Guest::current().map_or(0, |guest| guest.cluster.secret.hash_one(guest.seed.get()))
+}
+
+/// Stands for a container's `/tmp`.
+pub fn scratch_root() -> PathBuf {
+    Guest::current().map_or_else(|_| std::env::temp_dir(), |guest| guest.cluster.scratch_root())
 }
 
 // What the host allocates is not the guest's, so calls cross as bytes here too, and go uncounted.

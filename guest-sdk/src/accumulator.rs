@@ -1,0 +1,144 @@
+//! Values that tasks add to and the driver reads.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::error::{Error, Result};
+use crate::messages::{RddId, Update};
+use crate::task::scope::Scope;
+use crate::{Data, codec, driver, task};
+
+/// A value that closures add to, and the driver reads after an action.
+///
+/// Each partition of each RDD counts once, however often it is retried or computed again, even by a later
+/// action. Failed attempts count for nothing. Partitions are merged in order, so a sum of floats repeats.
+///
+/// ```
+/// # let sc = nmhost_sdk::SparkContext::new()?;
+/// let odd = sc.accumulator(0, |a, b| a + b);
+/// let numbers = sc.range(0..10, 3).map(|n| odd.add(n % 2));
+/// numbers.count()?;
+/// numbers.count()?;
+/// assert_eq!(odd.value()?, 5);
+/// # Ok::<(), nmhost_sdk::Error>(())
+/// ```
+pub struct Accumulator<T>(Arc<Shared<T>>);
+
+struct Shared<T> {
+    id: u32,
+    merge: fn(T, T) -> T,
+    /// The initial value, and what the driver itself has added.
+    own: Mutex<T>,
+}
+
+impl<T> Clone for Accumulator<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Data + Clone> Accumulator<T> {
+    pub(crate) fn new(initial: T, merge: fn(T, T) -> T) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let id = COUNT.fetch_add(1, Ordering::Relaxed);
+        let _ = driver::with(|driver| Ok(driver.ledger.0.insert(id, BTreeMap::new())));
+        Self(Arc::new(Shared { id, merge, own: Mutex::new(initial) }))
+    }
+
+    /// Merges `value` in.
+    pub fn add(&self, value: T) {
+        let Shared { id, merge, own } = &*self.0;
+        if !task::is_running() {
+            let mut own = own.lock().unwrap_or_else(PoisonError::into_inner);
+            return *own = merge(own.clone(), value);
+        }
+        // `merge` is the user's code, so the task is not held while it runs.
+        let scope = Scope::current();
+        let value = match task::with(|task| task.tallies.of::<T>(*id, scope).value_mut().take()) {
+            Some(earlier) => merge(earlier, value),
+            None => value,
+        };
+        task::with(|task| {
+            let tally = task.tallies.of::<T>(*id, scope);
+            tally.additions += 1;
+            *tally.value_mut() = Some(value);
+        });
+    }
+
+    /// The initial value, merged with all that has been added. Only the driver can read it.
+    pub fn value(&self) -> Result<T> {
+        let updates = driver::with(|driver| Ok(driver.ledger.0.get(&self.0.id).cloned()))?;
+        let own = self.0.own.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        updates.unwrap_or_default().into_values().try_fold(own, |sum, (_, bytes)| {
+            Ok((self.0.merge)(sum, codec::decode(&mut &bytes[..]).map_err(Error::new)?))
+        })
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    fn drop(&mut self) {
+        let _ = driver::with(|driver| Ok(driver.ledger.0.remove(&self.id)));
+    }
+}
+
+/// The driver's record: for each accumulator, the additions of each partition and their sum.
+#[derive(Default)]
+pub struct Ledger(BTreeMap<u32, Partitions>);
+
+type Partitions = BTreeMap<(RddId, u32), (u64, Vec<u8>)>;
+
+impl Ledger {
+    /// `take` computes only part of a partition, so the computation that added most is the one that counts.
+    pub fn enter(&mut self, Update { accumulator, rdd, partition, additions, value }: Update) {
+        if let Some(partitions) = self.0.get_mut(&accumulator) {
+            let entry = partitions.entry((rdd, partition)).or_default();
+            if additions >= entry.0 {
+                *entry = (additions, value.into_vec());
+            }
+        }
+    }
+}
+
+/// What one task has added, by accumulator and scope.
+#[derive(Default)]
+pub struct Tallies(BTreeMap<(u32, u32), Tally>);
+
+struct Tally {
+    scope: Scope,
+    additions: u64,
+    /// An `Option` of the accumulator's type.
+    value: Box<dyn Any>,
+    encode: fn(&mut Tally) -> Vec<u8>,
+}
+
+impl Tally {
+    fn value_mut<T: 'static>(&mut self) -> &mut Option<T> {
+        self.value.downcast_mut().expect("an accumulator has one type")
+    }
+}
+
+impl Tallies {
+    fn of<T: Data>(&mut self, accumulator: u32, scope: Scope) -> &mut Tally {
+        let encode = |tally: &mut Tally| {
+            let mut bytes = Vec::new();
+            let encode = |value| codec::encode(value, &mut bytes).unwrap_or_else(task::fail_for_good);
+            tally.value_mut::<T>().iter().for_each(encode);
+            bytes
+        };
+        let new = || Tally { scope, additions: 0, value: Box::new(None::<T>), encode };
+        self.0.entry((accumulator, scope.serial)).or_insert_with(new)
+    }
+
+    pub fn into_updates(self) -> Vec<Update> {
+        let updates = self.0.into_iter().map(|((accumulator, _), mut tally)| Update {
+            accumulator,
+            rdd: tally.scope.rdd,
+            partition: tally.scope.partition,
+            additions: tally.additions,
+            value: (tally.encode)(&mut tally).into(),
+        });
+        updates.collect()
+    }
+}

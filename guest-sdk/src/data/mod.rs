@@ -1,0 +1,37 @@
+//! What items and keys must be, and two types made to be them.
+
+mod float;
+mod number;
+mod text;
+
+use std::hash::Hash;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::float::Float;
+pub use self::number::Number;
+pub use self::text::Text;
+
+/// An item that can be shuffled, cached or collected: any owned type with serde's traits.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be shuffled, cached or collected",
+    note = "derive serde's `Serialize` and `Deserialize`, and own the data: `String` in place of `&str`"
+)]
+pub trait Data: Serialize + DeserializeOwned + 'static {}
+
+impl<T: Serialize + DeserializeOwned + 'static> Data for T {}
+
+/// What pairs can be grouped and joined by. A raw float is not one, but a [`Float`] is.
+///
+/// ```compile_fail,E0277
+/// # let sc = nmhost_sdk::SparkContext::new().unwrap();
+/// sc.parallelize(vec![0.5_f64], 1).distinct();
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a key",
+    note = "a key needs `Hash`, `Eq` and serde's traits; wrap a float in `nmhost_sdk::Float`"
+)]
+pub trait Key: Data + Hash + Eq {}
+
+impl<T: Data + Hash + Eq> Key for T {}

@@ -1,0 +1,40 @@
+use std::fmt;
+
+use nmhost_protocol::abi::HostError;
+use nmhost_protocol::settings::MAX_RESULT_SIZE;
+use nmhost_protocol::units::Size;
+
+/// Why a context could not be made, or an action failed. For a task's panic it holds the text, the file and
+/// line, and the backtrace.
+#[derive(Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(Box<str>);
+
+/// What actions return.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self(message.to_string().into())
+    }
+
+    pub(crate) fn host(error: HostError) -> Self {
+        Self(error.message.into())
+    }
+}
+
+/// The same as `Display`, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub fn result_too_large(size: u64, limit: u64) -> String {
+    format!(
+        "its result needs at least {}, and the driver has room for {}; use take, to_local_iterator or \
+         save_as_text_file instead, or raise --driver-memory and {MAX_RESULT_SIZE}",
+        Size(size),
+        Size(limit)
+    )
+}

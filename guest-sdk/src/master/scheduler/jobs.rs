@@ -1,0 +1,188 @@
+//! A job's life: its output folder, its results, and its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use nmhost_protocol::abi::{Answer, Operation, Output, Reply, SnapshotId, Staged};
+use nmhost_protocol::events::Event;
+
+use super::stage::Stage;
+use super::{Action, Scheduler};
+use crate::messages::{JobPlan, News, RddId, Records, ToDriver, Update};
+
+/// The driver hears of a job when it ends, or when this much has gathered.
+const NEWS_BYTES: usize = 512 << 10;
+
+pub struct Job {
+    pub number: u32,
+    pub snapshot: SnapshotId,
+    /// The stages that run on its snapshot.
+    pub runs: BTreeSet<RddId>,
+    partitions: Range<u32>,
+    phase: Phase,
+    files: BTreeMap<u32, (String, Staged)>,
+    news: News,
+    news_bytes: usize,
+    result_bytes: u64,
+    max_result_bytes: u64,
+}
+
+enum Phase {
+    CreatingOutput,
+    Running(Option<Output>),
+    Publishing(Output),
+}
+
+impl Job {
+    pub fn output(&self) -> Option<&Output> {
+        match &self.phase {
+            Phase::CreatingOutput => None,
+            Phase::Running(output) => output.as_ref(),
+            Phase::Publishing(output) => Some(output),
+        }
+    }
+}
+
+impl Scheduler {
+    pub fn handle_job(&mut self, plan: JobPlan) {
+        let (id, number) = (plan.stage.id, self.counts.jobs);
+        self.counts.jobs += 1;
+        self.log(Event::JobStarted {
+            job: number,
+            name: plan.stage.name.clone(),
+            snapshot: plan.snapshot_size,
+        });
+        self.stages.insert(id, Stage::new(plan.stage));
+        let job = Job {
+            number,
+            snapshot: plan.snapshot,
+            runs: BTreeSet::new(),
+            partitions: plan.partitions,
+            phase: if plan.output.is_some() { Phase::CreatingOutput } else { Phase::Running(None) },
+            files: BTreeMap::new(),
+            news: News::default(),
+            news_bytes: 0,
+            result_bytes: 0,
+            max_result_bytes: plan.max_result_bytes,
+        };
+        self.jobs.insert(id, job);
+        match plan.output {
+            Some(path) => self.actions.push_back(Action::Begin(id, Operation::CreateOutput { path })),
+            None => self.start_job(id),
+        }
+    }
+
+    pub fn handle_operation_done(&mut self, id: RddId, answer: Answer) {
+        match (self.jobs.get_mut(&id), answer) {
+            (Some(job), Ok(Reply::Output(output))) => {
+                job.phase = Phase::Running(Some(output));
+                self.start_job(id);
+            }
+            (Some(_), Ok(_)) => self.end_job(id, Ok(())),
+            (Some(_), Err(error)) => self.fail_job(id, error.message),
+            (None, Ok(Reply::Output(output))) => {
+                self.actions.push_back(Action::Begin(id, Operation::Abort(output)))
+            }
+            (None, _) => {}
+        }
+    }
+
+    pub fn handle_cancel(&mut self, id: RddId) {
+        if self.jobs.get(&id).is_some_and(|job| !matches!(job.phase, Phase::Publishing(_))) {
+            self.fail_job(id, "it was cancelled".into());
+        }
+    }
+
+    pub fn handle_driver_gone(&mut self) {
+        Vec::from_iter(self.jobs.keys().copied()).into_iter().for_each(|id| self.handle_cancel(id));
+    }
+
+    /// Wants every partition of the job. It also starts again one whose results were discarded.
+    pub(super) fn start_job(&mut self, id: RddId) {
+        let Some(job @ Job { phase: Phase::Running(_), .. }) = self.jobs.get_mut(&id) else { return };
+        job.result_bytes = 0;
+        match job.partitions.clone() {
+            partitions if partitions.is_empty() => self.complete_job(id),
+            partitions => drop(self.want(id, partitions, id)),
+        }
+    }
+
+    pub(super) fn take_updates(&mut self, id: RddId, updates: Vec<Update>) {
+        for update in updates {
+            if let Some(news) = self.room_for_news(id, update.value.len()) {
+                news.updates.push(update);
+            }
+        }
+    }
+
+    pub(super) fn take_file(&mut self, id: RddId, partition: u32, file: (String, Staged)) {
+        self.jobs.get_mut(&id).map(|job| job.files.insert(partition, file));
+    }
+
+    pub(super) fn take_records(&mut self, id: RddId, partition: u32, records: Records) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.result_bytes += records.bytes();
+        let (size, limit) = (job.result_bytes, job.max_result_bytes);
+        if let Some(news) = self.room_for_news(id, records.inline.len()) {
+            news.results.push((partition, records));
+        }
+        if size > limit {
+            self.fail_job(id, crate::error::result_too_large(size, limit));
+        }
+    }
+
+    fn room_for_news(&mut self, id: RddId, bytes: usize) -> Option<&mut News> {
+        /// What an entry takes beyond its bytes, about.
+        const OVERHEAD: usize = 64;
+        let job = self.jobs.get_mut(&id)?;
+        if job.news_bytes > NEWS_BYTES {
+            job.news_bytes = 0;
+            let news = std::mem::take(&mut job.news);
+            self.actions.push_back(Action::TellDriver(ToDriver::News { job: id, news, end: None }));
+        }
+        job.news_bytes += bytes + OVERHEAD;
+        Some(&mut job.news)
+    }
+
+    /// Follows the last task of the job's last stage.
+    pub(super) fn complete_job(&mut self, id: RddId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let files = std::mem::take(&mut job.files).into_values().collect();
+        let output = job.output().cloned();
+        if let Some(output) = &output {
+            job.phase = Phase::Publishing(output.clone());
+        }
+        let mut used = vec![id];
+        while let Some(stage) = used.pop().and_then(|id| self.stages.get_mut(&id)) {
+            if !std::mem::replace(&mut stage.delivered, true) {
+                used.extend(&stage.parents);
+            }
+        }
+        match output {
+            Some(output) => self.actions.push_back(Action::Begin(id, Operation::Publish { output, files })),
+            None => self.end_job(id, Ok(())),
+        }
+    }
+
+    pub(super) fn fail_job(&mut self, id: RddId, why: String) {
+        self.end_job(id, Err(why));
+    }
+
+    fn end_job(&mut self, id: RddId, end: Result<(), String>) {
+        let Some(job) = self.jobs.remove(&id) else { return };
+        let failure = end.clone().err();
+        for stage in &job.runs {
+            self.end_run(*stage, Some(failure.as_deref().unwrap_or("its job has ended")));
+        }
+        self.stages.remove(&id);
+        if let (Some(output), Err(_)) = (job.output(), &end) {
+            self.actions.push_back(Action::Begin(id, Operation::Abort(output.clone())));
+        }
+        self.log(Event::JobEnded { job: job.number, failure });
+        self.actions.push_back(Action::TellDriver(ToDriver::News {
+            job: id,
+            news: job.news,
+            end: Some(end),
+        }));
+    }
+}

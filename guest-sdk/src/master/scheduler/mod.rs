@@ -1,0 +1,101 @@
+//! Decides which task runs where, and what follows when one ends. It does no I/O and reads no clock.
+//!
+//! Work is pulled. A job wants partitions of its last stage. A stage whose inputs are missing wants those
+//! of its parents, and waits for them. Recovery is the same rule: a lost block is just a missing input.
+
+mod jobs;
+mod placement;
+mod recovery;
+mod stage;
+mod stages;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use nmhost_protocol::abi::{BlockId, Operation};
+use nmhost_protocol::events::Event;
+use nmhost_protocol::{ContainerId, NodeId};
+
+use self::jobs::Job;
+use self::placement::{Executor, Launched};
+use self::stage::Stage;
+use crate::messages::{LaunchId, RddId, ToDriver, ToExecutor};
+
+#[derive(Debug)]
+pub enum Action {
+    Log(Event),
+    TellDriver(ToDriver),
+    TellExecutor(ContainerId, ToExecutor),
+    DropBlocks(Vec<BlockId>),
+    /// Its answer goes to [`Scheduler::handle_operation_done`], with this job.
+    Begin(RddId, Operation),
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    max_task_failures: u32,
+    jobs: BTreeMap<RddId, Job>,
+    stages: BTreeMap<RddId, Stage>,
+    /// Stages whose wanted tasks may be able to start.
+    stirred: BTreeSet<RddId>,
+    /// Stages that may have queued tasks, by job, so that the earlier job goes first.
+    runnable: BTreeSet<(RddId, RddId)>,
+    executors: BTreeMap<ContainerId, Executor>,
+    launched: BTreeMap<LaunchId, Launched>,
+    /// Nodes where an executor was lost, and none has registered since.
+    suspects: BTreeSet<NodeId>,
+    counts: Counts,
+    actions: VecDeque<Action>,
+    placed: bool,
+}
+
+/// How many there have been, which is also the next one's number.
+#[derive(Default)]
+struct Counts {
+    jobs: u32,
+    runs: u32,
+    executors: u32,
+    launches: u64,
+}
+
+impl Scheduler {
+    pub fn new(max_task_failures: u32) -> Self {
+        Self { max_task_failures, ..Self::default() }
+    }
+
+    /// Tasks are placed here, after all the news is in, so that they go out in batches.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        if !self.placed {
+            loop {
+                while let Some(stage) = self.stirred.pop_last() {
+                    self.start_wanted(stage);
+                }
+                self.place();
+                if self.stirred.is_empty() {
+                    break;
+                }
+            }
+        }
+        let action = self.actions.pop_front();
+        self.placed = action.is_some() && self.stirred.is_empty();
+        action
+    }
+
+    /// How far the running stages are, from 0 to 1.
+    pub fn progress(&self) -> f32 {
+        let runs = self.jobs.values().flat_map(|job| &job.runs).filter_map(|id| self.stages[id].run.as_ref());
+        let (done, left) =
+            runs.fold((0, 0), |(done, left), run| (done + run.succeeded, left + run.unfinished));
+        if left == 0 { 1.0 } else { done as f32 / (done as f32 + left as f32) }
+    }
+
+    fn log(&mut self, event: Event) {
+        self.actions.push_back(Action::Log(event));
+    }
+
+    fn drop_blocks(&mut self, blocks: impl IntoIterator<Item = BlockId>) {
+        let blocks = Vec::from_iter(blocks);
+        if !blocks.is_empty() {
+            self.actions.push_back(Action::DropBlocks(blocks));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Hands queued tasks to executors.
+
+use nmhost_protocol::abi::MAX_MESSAGE;
+use nmhost_protocol::events::Event;
+use nmhost_protocol::master::Grant;
+use nmhost_protocol::{Cause, ContainerId, Exit, NodeId, wire};
+
+use super::stage::{Run, Stage, State};
+use super::{Action, Scheduler};
+use crate::messages::{Failure, LaunchId, Properties, RddId, TaskLaunch, TaskOrder, ToExecutor};
+
+/// An executor is sent up to this much work beyond what it is running, so that short tasks do not wait on
+/// round trips. Longer tasks are never sent ahead, since another executor may come free first.
+const AHEAD_MICROS: u64 = 10_000;
+const MAX_AHEAD: u64 = 256;
+/// What a task costs beyond the time that it measures itself.
+const FORK_MICROS: u64 = 50;
+const BATCH_BYTES: usize = 1 << 20;
+
+pub struct Executor {
+    number: u32,
+    node: NodeId,
+    cores: u64,
+    launched: u64,
+    batch: Vec<TaskLaunch>,
+    batch_bytes: usize,
+}
+
+/// An attempt that holds a place on an executor, even if it has been cancelled.
+pub struct Launched {
+    pub executor: ContainerId,
+    pub executor_number: u32,
+    pub stage: RddId,
+    pub partition: u32,
+    pub attempt: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Round {
+    Near,
+    Anywhere,
+    Ahead,
+}
+
+impl Scheduler {
+    pub fn handle_executor_added(&mut self, Grant { container, node, resources, .. }: Grant) {
+        let (number, cores) = (self.counts.executors, resources.cores.max(1).into());
+        self.counts.executors += 1;
+        self.suspects.remove(&node);
+        let properties = Properties { node: node.clone(), task_memory: resources.memory / cores };
+        self.actions.push_back(Action::TellExecutor(container, ToExecutor::Registered(properties)));
+        self.log(Event::ExecutorAdded { executor: number, container, node: node.clone(), resources });
+        let executor = Executor { number, node, cores, launched: 0, batch: Vec::new(), batch_bytes: 0 };
+        self.executors.insert(container, executor);
+    }
+
+    /// Its blocks are kept by its node, so they count as present until a task says otherwise.
+    pub fn handle_executor_removed(&mut self, container: ContainerId, exit: &Exit) {
+        let Some(executor) = self.executors.remove(&container) else { return };
+        if exit.cause == Cause::Lost {
+            self.suspects.insert(executor.node);
+        }
+        self.log(Event::ExecutorRemoved { executor: executor.number, reason: exit.to_string() });
+        let orphans = self.launched.iter().filter(|(_, launched)| launched.executor == container);
+        for launch in Vec::from_iter(orphans.map(|(launch, _)| *launch)) {
+            let exit = Exit { message: format!("its executor ended: {exit}"), ..Exit::new(exit.cause, "") };
+            self.handle_task_ended(launch, Err(Failure::Exit(exit)));
+        }
+    }
+
+    pub(super) fn vacate(&mut self, launch: LaunchId) -> Option<Launched> {
+        let launched = self.launched.remove(&launch)?;
+        if let Some(executor) = self.executors.get_mut(&launched.executor) {
+            executor.launched -= 1;
+        }
+        Some(launched)
+    }
+
+    pub(super) fn place(&mut self) {
+        self.runnable.retain(|(_, id)| self.stages[id].run.as_ref().is_some_and(|run| run.queue.len() > 0));
+        if self.runnable.is_empty() {
+            return;
+        }
+        let mut containers = Vec::from_iter(self.executors.keys().copied());
+        containers.sort_by_key(|container| self.executors[container].launched);
+        let stages = Vec::from_iter(self.runnable.iter().map(|(_, stage)| *stage));
+        for round in [Round::Near, Round::Anywhere, Round::Ahead] {
+            for &stage in &stages {
+                // One each in turn, which spreads a small stage over the executors.
+                let mut takers = containers.clone();
+                while !takers.is_empty() {
+                    takers.retain(|container| self.offer(stage, *container, round).is_some());
+                }
+            }
+        }
+        containers.into_iter().for_each(|container| self.send_batch(container));
+    }
+
+    fn offer(&mut self, id: RddId, container: ContainerId, round: Round) -> Option<()> {
+        let executor = &self.executors[&container];
+        let run = self.stages.get_mut(&id)?.run.as_mut()?;
+        let ahead =
+            if let Round::Ahead = round { ahead(run, executor.cores, self.executors.len()) } else { 0 };
+        if executor.launched >= executor.cores + ahead {
+            return None;
+        }
+        let partition = match round {
+            Round::Near | Round::Ahead => run.queue.pop_near(&executor.node)?,
+            Round::Anywhere => run.queue.pop_any()?,
+        };
+        if self.launch(id, partition, container).is_none() {
+            self.want_again(id, partition);
+        }
+        Some(())
+    }
+
+    /// Gives `None` if an input has gone since the task was queued.
+    fn launch(&mut self, stage: RddId, partition: u32, container: ContainerId) -> Option<()> {
+        let Stage { tasks, seed, run: Some(run), .. } = &self.stages[&stage] else { return None };
+        let inputs = tasks[partition as usize].sources.iter().map(|&(parent, which)| {
+            let blocks =
+                self.stages[&parent].partitions(which).map(|p| self.stages[&parent].block(p).cloned());
+            Some(((parent, which), blocks.collect::<Option<_>>()?))
+        });
+        let (job, attempt) = (run.job, run.setbacks.get(&partition).map_or(0, |setbacks| setbacks.all));
+        let output = self.jobs[&job].output().filter(|_| stage == job).cloned();
+        let order = TaskOrder { stage, partition, attempt, inputs: inputs.collect::<Option<_>>()?, output };
+        let order = wire::encode(&order);
+        if order.len() > MAX_MESSAGE - 2 * BATCH_BYTES {
+            self.fail_job(job, "one task would read too many partitions; coalesce them first".into());
+            return Some(());
+        }
+        let id = LaunchId(self.counts.launches);
+        self.counts.launches += 1;
+        let seed = u64::from(*seed) << 32 | u64::from(partition);
+        self.stages.get_mut(&stage)?.tasks[partition as usize].state = State::Launched(id);
+
+        let executor = self.executors.get_mut(&container)?;
+        let launched =
+            Launched { executor: container, executor_number: executor.number, stage, partition, attempt };
+        self.launched.insert(id, launched);
+        executor.launched += 1;
+        executor.batch_bytes += order.len();
+        executor.batch.push(TaskLaunch {
+            id,
+            snapshot: self.jobs[&job].snapshot,
+            job,
+            seed,
+            order: order.into(),
+        });
+        if executor.batch_bytes > BATCH_BYTES {
+            self.send_batch(container);
+        }
+        Some(())
+    }
+
+    fn send_batch(&mut self, container: ContainerId) {
+        if let Some(executor) =
+            self.executors.get_mut(&container).filter(|executor| !executor.batch.is_empty())
+        {
+            executor.batch_bytes = 0;
+            let batch = std::mem::take(&mut executor.batch);
+            self.actions.push_back(Action::TellExecutor(container, ToExecutor::Launch(batch)));
+        }
+    }
+}
+
+/// How many of a run's tasks may wait on one executor.
+fn ahead(run: &Run, cores: u64, executors: usize) -> u64 {
+    let Some(mean) = run.totals.run_micros.checked_div(run.succeeded.into()) else { return 0 };
+    let fair_share = (run.queue.len() / executors) as u64;
+    (cores * (AHEAD_MICROS / (mean + FORK_MICROS))).min(fair_share).min(MAX_AHEAD)
+}

@@ -1,0 +1,147 @@
+//! What is known of one stage and its tasks.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use nmhost_protocol::NodeId;
+use nmhost_protocol::abi::{Block, BlockId};
+use nmhost_protocol::events::TaskMetrics;
+
+use crate::messages::{LaunchId, RddId, Source, StagePlan};
+
+pub struct Stage {
+    pub name: String,
+    pub seed: u32,
+    pub parents: BTreeSet<RddId>,
+    pub tasks: Vec<Task>,
+    /// Present while some task is wanted, queued or launched.
+    pub run: Option<Box<Run>>,
+    /// The event log's number for the latest run.
+    pub number: Option<u32>,
+    /// Whether the driver has had a result that depends on this stage.
+    pub delivered: bool,
+}
+
+#[derive(Default)]
+pub struct Task {
+    pub state: State,
+    /// Sorted.
+    pub sources: Vec<Source>,
+    /// Of the block that it last made, even if that is lost.
+    pub checksum: Option<u32>,
+}
+
+/// ```text
+/// Idle -> Wanted -> Queued -> Launched -> Stored or Returned
+///            ^---------'---------'
+/// ```
+#[derive(Default)]
+pub enum State {
+    #[default]
+    Idle,
+    /// Its inputs are not known to be there.
+    Wanted,
+    Queued,
+    Launched(LaunchId),
+    Stored(Block),
+    /// It was in a job's last stage, and the job has its product.
+    Returned,
+}
+
+/// One effort to compute some of a stage's partitions.
+#[derive(Default)]
+pub struct Run {
+    /// Whose snapshot its tasks fork. If that job ends, another that waits starts a new run.
+    pub job: RddId,
+    /// The event log's number for it, once a task has been queued.
+    pub number: Option<u32>,
+    pub wanted: Vec<u32>,
+    pub queue: Queue,
+    pub unfinished: u32,
+    pub succeeded: u32,
+    pub totals: TaskMetrics,
+    pub waiters: BTreeSet<RddId>,
+    pub setbacks: BTreeMap<u32, Setbacks>,
+    /// How often each input has been reported lost.
+    pub losses: BTreeMap<(RddId, u32), u32>,
+}
+
+/// The attempts of one task that did not succeed.
+#[derive(Default)]
+pub struct Setbacks {
+    pub all: u32,
+    /// Those that were its own fault.
+    pub failures: u32,
+    pub first_failure: Option<String>,
+}
+
+/// Tasks that can start, by the node that has their input.
+#[derive(Default)]
+pub struct Queue {
+    by_node: BTreeMap<Option<NodeId>, VecDeque<u32>>,
+    len: usize,
+}
+
+impl Stage {
+    pub fn new(plan: StagePlan) -> Self {
+        let mut tasks = Vec::from_iter((0..plan.partitions).map(|_| Task::default()));
+        for need in &plan.needs {
+            for (step, task) in (0..).zip(need.tasks.clone()) {
+                tasks[task as usize].sources.push((need.stage, need.first.map(|first| first + step)));
+            }
+        }
+        for task in &mut tasks {
+            task.sources.sort_unstable();
+            task.sources.dedup();
+        }
+        let parents = plan.needs.iter().map(|need| need.stage).collect();
+        Self { name: plan.name, seed: plan.seed, parents, tasks, run: None, number: None, delivered: false }
+    }
+
+    /// The partitions that a [`Source`] means.
+    pub fn partitions(&self, which: Option<u32>) -> std::ops::Range<u32> {
+        which.map_or(0..self.tasks.len() as u32, |partition| partition..partition + 1)
+    }
+
+    pub fn block(&self, partition: u32) -> Option<&BlockId> {
+        match &self.tasks[partition as usize].state {
+            State::Stored(block) => Some(&block.id),
+            _ => None,
+        }
+    }
+
+    /// Forgets the chosen blocks, and gives them.
+    pub fn take_blocks(&mut self, chosen: impl Fn(&BlockId) -> bool) -> Vec<BlockId> {
+        let mut blocks = Vec::new();
+        for task in &mut self.tasks {
+            if let State::Stored(block) = &task.state
+                && chosen(&block.id)
+            {
+                blocks.push(block.id.clone());
+                task.state = State::Idle;
+            }
+        }
+        blocks
+    }
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn push(&mut self, node: Option<NodeId>, partition: u32) {
+        self.by_node.entry(node).or_default().push_back(partition);
+        self.len += 1;
+    }
+
+    /// Takes a task whose input is on this node, or nowhere in particular.
+    pub fn pop_near(&mut self, node: &NodeId) -> Option<u32> {
+        let mut pop = |node| self.by_node.get_mut(&node)?.pop_front();
+        pop(Some(node.clone())).or_else(|| pop(None)).inspect(|_| self.len -= 1)
+    }
+
+    /// Takes a task from the node that has most.
+    pub fn pop_any(&mut self) -> Option<u32> {
+        self.by_node.values_mut().max_by_key(|queue| queue.len())?.pop_back().inspect(|_| self.len -= 1)
+    }
+}

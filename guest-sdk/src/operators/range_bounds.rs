@@ -1,0 +1,101 @@
+//! Cuts the keys into ranges of about equal size. Sampling is done by stages, not by a job of the driver's,
+//! so that a sort is as lazy as any other transformation.
+
+use std::marker::PhantomData;
+
+use crate::random::Random;
+use crate::rdd::{Partitioning, Router, read_shuffle, saturate};
+use crate::spill::sort::{Direction, sort};
+use crate::task::{fail_for_good, memory::Allowance};
+use crate::{Data, Items, Partitioner, Rdd, codec};
+
+/// Ranges then differ by about a twentieth.
+const SAMPLES_PER_RANGE: u64 = 400;
+const MAX_SAMPLES: u64 = 200_000;
+const MIN_SAMPLES_PER_TASK: u64 = 20;
+
+impl<'a, K: Data + Ord> Partitioner<'a, K> {
+    /// Places keys in rising ranges that hold about equal parts of `pairs`.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// let pairs = sc.range_by(3, -1, -1, 1).map(|n| (n, ()));
+    /// let halves = pairs.partition_by(&nmhost_sdk::Partitioner::range(2, &pairs));
+    /// assert_eq!(halves.keys().glom().collect()?, [[1, 0], [3, 2]]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn range<V: 'a>(partitions: usize, pairs: &Rdd<'a, (K, V)>) -> Self {
+        Self(pairs.ranges("range partitioner", saturate(partitions), Direction::Ascending), PhantomData)
+    }
+}
+
+impl<'a, K: Data + Ord, V: 'a> Rdd<'a, (K, V)> {
+    #[track_caller]
+    pub(super) fn ranges(
+        &self,
+        operator: &'static str,
+        ranges: u32,
+        direction: Direction,
+    ) -> Partitioning<'a> {
+        if ranges <= 1 {
+            return Partitioning::ruled(ranges, None, || -> Router<K> { Box::new(|_| 0) });
+        }
+        let all = (u64::from(ranges) * SAMPLES_PER_RANGE).min(MAX_SAMPLES);
+        let each = (all / u64::from(self.node.partitions.max(1))).max(MIN_SAMPLES_PER_TASK) as usize;
+        let samples =
+            self.narrow(operator, move |partition, pairs| sample(pairs, each, Random::new(0, partition)));
+        let bounds = samples
+            .gather(operator)
+            .narrow(operator, move |_, samples| choose(samples, ranges, direction).into_iter());
+        let bounds = bounds.write_shuffle(operator, 1, None, |_| |_: &K| 0);
+        let stage = bounds.id;
+        Partitioning::ruled(ranges, Some(bounds), move || -> Router<K> {
+            let bounds = Vec::from_iter(read_shuffle::<K>(stage, 0));
+            Box::new(move |key| bounds.partition_point(|bound| direction.compare(bound, key).is_lt()))
+        })
+    }
+}
+
+/// Some keys, each with how many it stands for. They are held encoded, since a key may keep much else alive.
+fn sample<K: Data, V>(
+    pairs: Items<'_, (K, V)>,
+    mut size: usize,
+    mut random: Random,
+) -> impl Iterator<Item = (K, f64)> + use<K, V> {
+    let (mut held, mut seen, mut room) = (Vec::new(), 0i64, Allowance::new().bytes());
+    pairs.for_each(|(key, _)| {
+        seen += 1;
+        if held.len() < size {
+            let mut bytes = Vec::new();
+            codec::encode(&key, &mut bytes).unwrap_or_else(fail_for_good);
+            room = room.saturating_sub(bytes.capacity());
+            held.push(bytes);
+            size = if room == 0 { held.len() } else { size };
+        } else if random.f64() * (seen as f64) < size as f64 {
+            let bytes = &mut held[random.below(size as u64) as usize];
+            bytes.clear();
+            codec::encode(&key, bytes).unwrap_or_else(fail_for_good);
+        }
+    });
+    let weight = seen as f64 / held.len() as f64;
+    held.into_iter().map(move |bytes| (codec::decode(&mut &bytes[..]).unwrap_or_else(fail_for_good), weight))
+}
+
+/// The last key of each range but the last. A very common key leaves the ranges after its own empty.
+fn choose<K: Data + Ord>(samples: Items<'_, (K, f64)>, ranges: u32, direction: Direction) -> Vec<K> {
+    let mut total = 0.0;
+    let sorted = sort(Items::new(samples.inspect(|(_, weight)| total += weight)), direction);
+    let (mut bounds, mut so_far) = (Vec::new(), 0.0);
+    for (key, weight) in sorted {
+        so_far += weight;
+        let range = bounds.len() as u32 + 1;
+        if range < ranges
+            && so_far >= total * f64::from(range) / f64::from(ranges)
+            && bounds.last() != Some(&key)
+        {
+            bounds.push(key);
+        }
+    }
+    bounds
+}

@@ -1,0 +1,105 @@
+//! Pairs items by their position.
+
+use itertools::{EitherOrBoth, Itertools};
+
+use crate::rdd::Link;
+use crate::{Items, Rdd, task};
+
+impl<'a, T: 'a> Rdd<'a, T> {
+    /// Pairs the items of two RDDs that have as many partitions, and as many items in each.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// let pairs = sc.range(0..2, 2).zip(&sc.parallelize(vec!['a', 'b'], 2));
+    /// assert_eq!(pairs.collect()?, [(0, 'a'), (1, 'b')]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn zip<U: 'a>(&self, other: &Rdd<'a, U>) -> Rdd<'a, (T, U)> {
+        let site = std::panic::Location::caller();
+        self.zipped("zip", other, move |left, right| {
+            left.zip_longest(right).map(move |pair| match pair {
+                EitherOrBoth::Both(left, right) => (left, right),
+                _ => task::fail_for_good(format_args!("zip at {site} needs as many items on each side of each partition; use zip_with_index and join")),
+            })
+        })
+    }
+
+    /// Makes each partition from the same one of two RDDs.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// let both = sc.range(0..2, 2).zip_partitions(&sc.range(5..9, 2), |left, right| left.chain(right));
+    /// assert_eq!(both.collect()?, [0, 5, 6, 1, 7, 8]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn zip_partitions<U: 'a, I: IntoIterator + 'a>(
+        &self,
+        other: &Rdd<'a, U>,
+        f: impl Fn(Items<'a, T>, Items<'a, U>) -> I + Send + Sync + 'a,
+    ) -> Rdd<'a, I::Item> {
+        self.zipped("zip_partitions", other, move |left, right| f(left, right).into_iter())
+    }
+
+    /// Numbers the items from 0. With several partitions, an extra stage counts them first.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// let numbered = sc.parallelize(vec!['a', 'b', 'c'], 2).zip_with_index();
+    /// assert_eq!(numbered.collect()?, [('a', 0), ('b', 1), ('c', 2)]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn zip_with_index(&self) -> Rdd<'a, (T, u64)> {
+        const NAME: &str = "zip_with_index";
+        if self.node.partitions <= 1 {
+            return self.narrow(NAME, |_, items| items.zip(0..));
+        }
+        let counts = self.narrow(NAME, |_, items| [items.fold(0u64, |count, _| count + 1)].into_iter());
+        let starts = counts.gather(NAME).narrow(NAME, |_, counts| {
+            counts.scan(0, |start, count| Some(std::mem::replace(start, *start + count))).enumerate()
+        });
+        let starts =
+            starts.shuffle(NAME, self.node.partitions, None, |_| |(partition, _): &(usize, u64)| *partition);
+        self.zipped(NAME, &starts, |items, mut start| items.zip(start.next().map_or(0, |(_, start)| start)..))
+    }
+
+    /// Gives item `i` of partition `k`, of `n`, the id `i * n + k`. It needs no extra stage.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// let numbered = sc.parallelize(vec!['a', 'b', 'c'], 2).zip_with_unique_id();
+    /// assert_eq!(numbered.collect()?, [('a', 0), ('b', 1), ('c', 3)]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn zip_with_unique_id(&self) -> Rdd<'a, (T, u64)> {
+        let step = self.node.partitions as usize;
+        self.narrow("zip_with_unique_id", move |partition, items| {
+            items.zip((u64::from(partition)..).step_by(step))
+        })
+    }
+
+    #[track_caller]
+    pub(crate) fn zipped<U: 'a, I: Iterator + 'a>(
+        &self,
+        operator: &'static str,
+        other: &Rdd<'a, U>,
+        step: impl Fn(Items<'a, T>, Items<'a, U>) -> I + Send + Sync + 'a,
+    ) -> Rdd<'a, I::Item> {
+        let (ours, theirs) = (self.node.partitions, other.node.partitions);
+        if ours != theirs {
+            let why =
+                format!("one side has {ours} partitions and the other {theirs}, and they must have as many");
+            return Rdd::failing(operator, &[&self.node, &other.node], why);
+        }
+        let (left, right) = (self.clone(), other.clone());
+        Rdd::new(
+            operator,
+            ours.into(),
+            vec![self.link(Link::Same), other.link(Link::Same)],
+            move |partition| Items::new(step(left.items(partition), right.items(partition))),
+        )
+    }
+}

@@ -1,0 +1,95 @@
+//! Operators are plain iterators, whose types are erased a batch at a time and not an item at a time.
+
+use std::ops::ControlFlow;
+
+use crate::heap::live_bytes;
+use crate::task::{self, scope::Scope};
+
+/// A batch stays in the processor's nearest cache.
+const BATCH_BYTES: usize = 4 << 10;
+/// A batch of items that own memory ends early, at about this much.
+const BATCH_HEAP_BYTES: usize = 32 << 10;
+
+/// The items of one partition, in order.
+pub struct Items<'a, T> {
+    batch: std::vec::IntoIter<T>,
+    source: Box<dyn Batches<T> + 'a>,
+}
+
+trait Batches<T> {
+    /// An empty batch is the last.
+    fn next_batch(&mut self) -> Vec<T>;
+}
+
+struct Batching<I> {
+    /// Dropped as soon as it ends, with its tables and buffers.
+    items: Option<I>,
+    scope: Scope,
+    /// Doubles from 1, so that `take` computes little more than it needs.
+    len: usize,
+}
+
+impl<I: Iterator> Batches<I::Item> for Batching<I> {
+    fn next_batch(&mut self) -> Vec<I::Item> {
+        let Some(items) = &mut self.items else { return Vec::new() };
+        task::stack::check();
+        let mut batch = Vec::with_capacity(self.len);
+        let (len, limit) = (self.len, live_bytes().saturating_add(BATCH_HEAP_BYTES));
+        self.len = (2 * len).min(const { BATCH_BYTES / (size_of::<I::Item>() + 1) + 1 });
+        let flow = self.scope.enter(|| {
+            items.try_for_each(|item| {
+                batch.push(item);
+                if batch.len() >= len || live_bytes() > limit {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            })
+        });
+        if flow.is_continue() {
+            self.items = None;
+        }
+        batch
+    }
+}
+
+impl<'a, T> Items<'a, T> {
+    /// Whenever `items` runs, it does so in the scope that is current now.
+    pub(crate) fn new(items: impl Iterator<Item = T> + 'a) -> Self {
+        let source = Box::new(Batching { items: Some(items), scope: Scope::current(), len: 1 });
+        Self { batch: Default::default(), source }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refill(&mut self) -> bool {
+        self.batch = self.source.next_batch().into_iter();
+        self.batch.len() > 0
+    }
+}
+
+impl<T> Iterator for Items<'_, T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        if self.batch.len() == 0 && !self.refill() {
+            return None;
+        }
+        self.batch.next()
+    }
+
+    #[inline]
+    fn fold<S, F: FnMut(S, T) -> S>(self, mut sum: S, mut f: F) -> S {
+        let Self { mut batch, mut source } = self;
+        loop {
+            sum = batch.fold(sum, &mut f);
+            batch = source.next_batch().into_iter();
+            if batch.len() == 0 {
+                return sum;
+            }
+        }
+    }
+}
+
+impl<T> std::iter::FusedIterator for Items<'_, T> {}

@@ -1,0 +1,170 @@
+//! The lineage without its item types, which is all that planning needs. Nothing here recurses.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use crate::driver;
+use crate::error::Error;
+use crate::messages::{Product, RddId};
+use crate::task::scope::Scope;
+
+/// The master keeps some 60 bytes for each task of each stage.
+pub const MAX_PARTITIONS: u32 = 1_000_000;
+
+pub struct Node<'a> {
+    pub id: RddId,
+    pub partitions: u32,
+    pub parents: Parents<'a>,
+    /// Why no action can succeed, here or further on.
+    pub defect: Option<Error>,
+    operator: &'static str,
+    site: &'static Location<'static>,
+    /// Whose partitions its accumulator updates count as.
+    origin: RddId,
+    /// The RDD that its stage computes, so that every action on that RDD sees the same random numbers.
+    seed: RddId,
+    stored: AtomicBool,
+    /// `None` only while it is dropped.
+    work: Option<Arc<dyn Work + 'a>>,
+}
+
+pub type Parents<'a> = Vec<(Arc<Node<'a>>, Link)>;
+
+/// Which of a parent's partitions go into one of its child's.
+#[derive(Clone)]
+pub enum Link {
+    Same,
+    /// The parent's partitions are the child's, from this one on.
+    From(u32),
+    Some(Arc<dyn Fn(u32) -> Range<u32> + Send + Sync>),
+    /// The blocks of all of them.
+    Shuffle,
+}
+
+/// What a task does when this node is its stage.
+pub trait Work: Send + Sync {
+    fn run(&self, partition: u32) -> Product;
+}
+
+impl<F: Fn(u32) -> Product + Send + Sync> Work for F {
+    fn run(&self, partition: u32) -> Product {
+        self(partition)
+    }
+}
+
+fn next_id() -> RddId {
+    static COUNT: AtomicU32 = AtomicU32::new(1);
+    RddId(COUNT.fetch_add(1, Ordering::Relaxed))
+}
+
+impl<'a> Node<'a> {
+    #[track_caller]
+    pub(super) fn new(
+        operator: &'static str,
+        partitions: u64,
+        parents: Parents<'a>,
+        work: Arc<dyn Work + 'a>,
+    ) -> Self {
+        let (id, site) = (next_id(), Location::caller());
+        let defect = parents.iter().find_map(|(parent, _)| parent.defect.clone());
+        let (stored, work) = (AtomicBool::new(false), Some(work));
+        let mut node =
+            Self { id, partitions: 0, parents, defect, operator, site, origin: id, seed: id, stored, work };
+        match u32::try_from(partitions) {
+            Ok(partitions @ ..=MAX_PARTITIONS) => node.partitions = partitions,
+            _ => node
+                .spoil(format_args!("it would have {partitions} partitions, and may have {MAX_PARTITIONS}")),
+        }
+        node
+    }
+
+    /// The end of a stage, which turns each partition of its first parent into a product.
+    #[track_caller]
+    pub fn sink(
+        operator: &'static str,
+        parents: Parents<'a>,
+        work: impl Fn(u32) -> Product + Send + Sync + 'a,
+    ) -> Arc<Self> {
+        let (partitions, seed) = (parents[0].0.partitions, parents[0].0.id);
+        let mut node = Self::new(operator, partitions.into(), parents, Arc::new(work));
+        node.seed = seed;
+        node.set_stored(true);
+        Arc::new(node)
+    }
+
+    /// The same work, as another job.
+    pub fn again(&self) -> Arc<Self> {
+        let (parents, defect, work) = (self.parents.clone(), self.defect.clone(), self.work.clone());
+        Arc::new(Self { id: next_id(), parents, defect, work, stored: AtomicBool::new(true), ..*self })
+    }
+
+    pub(super) fn spoil(&mut self, why: impl fmt::Display) {
+        let error = Error::new(format_args!("{}: {why}", self.name()));
+        self.defect.get_or_insert(error);
+    }
+
+    /// The operator, and where it was called.
+    pub fn name(&self) -> String {
+        format!("{} at {}:{}", self.operator, self.site.file(), self.site.line())
+    }
+
+    pub fn seed(&self) -> RddId {
+        self.seed
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.stored.load(Ordering::Relaxed)
+    }
+
+    pub fn set_stored(&self, stored: bool) {
+        self.stored.store(stored, Ordering::Relaxed);
+    }
+
+    pub fn run(&self, partition: u32) -> Product {
+        let work = self.work.as_ref().expect("it is not being dropped");
+        Scope::new(self.origin, partition).enter(|| work.run(partition))
+    }
+
+    /// This node and its ancestors, each once, the latest first.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        let mut left = BTreeMap::from([(self.id, self)]);
+        std::iter::from_fn(move || {
+            let (_, node) = left.pop_last()?;
+            left.extend(node.parents.iter().map(|(parent, _)| (parent.id, &**parent)));
+            Some(node)
+        })
+    }
+
+    /// Its work holds its parents too, so that goes while `left` still has them.
+    fn dismantle(&mut self, left: &mut Parents<'a>, gone: &mut Vec<RddId>) {
+        if self.work.take().is_some() {
+            left.append(&mut self.parents);
+            gone.push(self.id);
+        }
+    }
+}
+
+impl Drop for Node<'_> {
+    fn drop(&mut self) {
+        let (mut left, mut gone) = (Vec::new(), Vec::new());
+        self.dismantle(&mut left, &mut gone);
+        while let Some((parent, _)) = left.pop() {
+            if let Some(mut parent) = Arc::into_inner(parent) {
+                parent.dismantle(&mut left, &mut gone);
+            }
+        }
+        if !gone.is_empty() {
+            driver::forget(gone);
+        }
+    }
+}
+
+impl fmt::Debug for Node<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "[{}] {}, {} partitions", self.id.0, self.name(), self.partitions)
+    }
+}

@@ -1,0 +1,91 @@
+//! The primitive of wide operators. Each task writes one block, with a section for each new partition.
+
+use std::sync::Arc;
+
+use super::{Items, Link, NO_PARTITIONS, Node, Partitioning, Rdd};
+use crate::blocks::{Reader, Writer};
+use crate::messages::{Product, RddId};
+use crate::{Data, Key, hash, task};
+
+/// Each task that writes a shuffle holds a buffer for every partition.
+const MAX_SHUFFLE_PARTITIONS: u32 = 1 << 16;
+
+/// One section of all the blocks of a stage, in the order of their partitions.
+pub fn read_shuffle<T>(stage: RddId, section: u32) -> Reader<T> {
+    Reader::open_shuffle(task::input((stage, None)).expect("a task is told of its inputs"), section)
+}
+
+impl<'a, T: Data> Rdd<'a, T> {
+    /// Moves each item to the partition that its task's router names. Items keep their order.
+    /// A router may read the shuffle of `guide`.
+    #[track_caller]
+    pub(crate) fn shuffle<R: FnMut(&T) -> usize>(
+        &self,
+        operator: &'static str,
+        partitions: u32,
+        guide: Option<Arc<Node<'a>>>,
+        router: impl Fn(u32) -> R + Send + Sync + 'a,
+    ) -> Self {
+        if partitions == 0 {
+            return Self::failing(operator, &[&self.node], NO_PARTITIONS);
+        } else if partitions > MAX_SHUFFLE_PARTITIONS {
+            let why = format!(
+                "a shuffle may have {MAX_SHUFFLE_PARTITIONS} partitions, not {partitions}; call shuffle_into first"
+            );
+            return Self::failing(operator, &[&self.node], why);
+        }
+        let writing = self.write_shuffle(operator, partitions, guide, router);
+        let stage = writing.id;
+        Self::new(operator, partitions.into(), vec![(writing, Link::Shuffle)], move |partition| {
+            Items::new(read_shuffle(stage, partition))
+        })
+    }
+
+    #[track_caller]
+    pub(crate) fn write_shuffle<R: FnMut(&T) -> usize>(
+        &self,
+        operator: &'static str,
+        partitions: u32,
+        guide: Option<Arc<Node<'a>>>,
+        router: impl Fn(u32) -> R + Send + Sync + 'a,
+    ) -> Arc<Node<'a>> {
+        let (rdd, guide) = (self.clone(), guide.map(|guide| (guide, Link::Shuffle)));
+        Node::sink(operator, [self.link(Link::Same)].into_iter().chain(guide).collect(), move |partition| {
+            let (mut route, mut writer) = (router(partition), Writer::new(partitions));
+            rdd.items(partition).for_each(|item| match route(&item) {
+                section if section < partitions as usize => writer.push(section as u32, &item),
+                section => task::fail_for_good(format_args!(
+                    "a partitioner of {partitions} partitions chose number {section}"
+                )),
+            });
+            let block = writer.finish();
+            task::with(|task| task.metrics.shuffle_written_bytes += block.bytes);
+            Product::Block(block)
+        })
+    }
+
+    /// All items, in order, in one partition.
+    #[track_caller]
+    pub(crate) fn gather(&self, operator: &'static str) -> Self {
+        self.shuffle(operator, 1, None, |_| |_: &T| 0)
+    }
+}
+
+impl<'a, K: Key, V: Data> Rdd<'a, (K, V)> {
+    /// Shuffles by key, unless the pairs are already where they belong.
+    #[track_caller]
+    pub(crate) fn place(&self, operator: &'static str, target: &Partitioning<'a>) -> Self {
+        let partitions = target.partitions;
+        let placed = match target.rule::<K>() {
+            _ if self.partitioning.as_ref() == Some(target) => self.clone(),
+            Some(rule) => self.shuffle(operator, partitions, target.bounds.clone(), move |_| {
+                let route = rule.router();
+                move |(key, _): &(K, V)| route(key)
+            }),
+            None => self.shuffle(operator, partitions, None, move |_| {
+                move |(key, _): &(K, V)| hash::partition(key, partitions) as usize
+            }),
+        };
+        placed.placed_by(Some(target.clone()))
+    }
+}

@@ -1,0 +1,48 @@
+//! How much an operator may hold before it spills.
+//!
+//! This depends only on the task's memory and on what the task has allocated, so a rerun spills at the
+//! same records.
+
+use crate::heap::live_bytes;
+
+/// wasm32 has 4 GiB, which a task shares with the driver's snapshot.
+const MAX_MEMORY: u64 = 2 << 30;
+
+/// The task's memory.
+pub fn total() -> usize {
+    super::with(|task| task.properties.task_memory.min(MAX_MEMORY) as usize)
+}
+
+/// One operator's part of what is still free. Those that start later get less, so a chain of them fits.
+pub struct Allowance {
+    bytes: usize,
+    limit: usize,
+}
+
+impl Allowance {
+    pub fn new() -> Self {
+        Self::at_most(usize::MAX)
+    }
+
+    pub fn at_most(most: usize) -> Self {
+        let (total, live) = (total(), live_bytes());
+        let used = live.saturating_sub(super::with(|task| task.baseline));
+        // A collection that doubles takes three times its size for a moment, and the heap has gaps.
+        let bytes = ((total / 5 * 3).saturating_sub(used) / 3).max(total / 32).min(most);
+        Self { bytes, limit: live.saturating_add(bytes) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        live_bytes() > self.limit
+    }
+
+    /// Whether enough is left to be worth going on with.
+    pub fn is_ample(&self) -> bool {
+        live_bytes() + self.bytes / 4 < self.limit
+    }
+}
