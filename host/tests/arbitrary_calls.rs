@@ -37,8 +37,11 @@ impl Script {
 
     fn path(&mut self) -> String {
         let long = "x/".repeat(3000);
-        self.pick(&["", ".", "..", "/", "in", "in/x", "out", "out/a/b", "../out", "/tmp", "a\0b", "é", &long])
-            .into()
+        self.pick(&[
+            "", ".", "..", "/", "in", "in/x", "out", "out/a/b", "../out", "/tmp", "a\0b", "é", "s3://b/k",
+            &long,
+        ])
+        .into()
     }
 
     fn bytes(&mut self) -> ByteBuf {
@@ -95,8 +98,12 @@ impl Script {
                 file: FileInfo { path: self.path(), bytes: self.number() },
                 offset: self.number(),
             },
-            20 => Call::Stage(output),
-            21 => Call::Begin(Operation::CreateOutput { path: output.path }),
+            20 => Call::Stage { output, name: self.path() },
+            21 => {
+                let replace =
+                    Operation::ReplaceOutput { path: output.path.clone(), inputs: vec![self.path()] };
+                Call::Begin(self.pick(&[Operation::CreateOutput { path: output.path }, replace]))
+            }
             _ => {
                 let files = vec![(self.path(), Staged(self.path()))];
                 Call::Begin(

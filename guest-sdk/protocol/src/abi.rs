@@ -114,7 +114,11 @@ pub enum Call {
         offset: u64,
     },
     /// Gives a [`Reply::Handle`] that writes a private file, which the master may publish.
-    Stage(Output),
+    Stage {
+        output: Output,
+        /// The name that it must be published under.
+        name: String,
+    },
     /// Gives a [`Reply::Handle`], and later [`Event::Done`]. Masters only.
     Begin(Operation),
 }
@@ -229,6 +233,12 @@ pub enum Operation {
     /// Gives [`Reply::Output`], or refuses a path that exists.
     CreateOutput {
         path: String,
+    },
+    /// As `CreateOutput`, but what is at the path stays whole until publishing replaces it. It is
+    /// refused if one of `inputs`, files or folders, lies inside.
+    ReplaceOutput {
+        path: String,
+        inputs: Vec<String>,
     },
     /// Makes the folder appear with these files under these names, and `_SUCCESS`.
     Publish {

@@ -65,12 +65,10 @@ impl<'a, T: 'a> Rdd<'a, T> {
         let digits = self.node.partitions.saturating_sub(1).to_string().len().max(5);
         let action = self.action(operator, move |partition, items| {
             let output = task::with(|task| task.order.output.clone()).expect("its job has an output");
-            let file = PartFile(sys::stage(output).unwrap_or_else(fail_on));
+            let name = format!("part-{partition:0digits$}");
+            let file = PartFile(sys::stage(output, name.clone()).unwrap_or_else(fail_on));
             write(items, &file);
-            Product::File(
-                format!("part-{partition:0digits$}"),
-                sys::finish_staged(file.0).unwrap_or_else(fail_on),
-            )
+            Product::File(name, sys::finish_staged(file.0).unwrap_or_else(fail_on))
         });
         Action { output: Some(text.into()), ..action }.submit()?.wait::<()>().map(drop)
     }

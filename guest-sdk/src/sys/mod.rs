@@ -132,8 +132,8 @@ pub fn open_file(file: FileInfo, offset: u64) -> Result<Handle> {
     open(Call::OpenFile { file, offset })
 }
 
-pub fn stage(output: Output) -> Result<Handle> {
-    open(Call::Stage(output))
+pub fn stage(output: Output, name: String) -> Result<Handle> {
+    open(Call::Stage { output, name })
 }
 
 pub fn finish_staged(writer: Handle) -> Result<Staged> {

@@ -21,7 +21,7 @@ use crate::limits::{LimitOption, Limits};
 use crate::net::{Advertised, Binding};
 use crate::node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
 use crate::resource_manager::{ADMIN_FILE, ResourceManager, ResourceManagerConfig};
-use crate::storage::{Exports, shell_word};
+use crate::storage::{Endpoint, Exports, shell_word};
 use crate::trust::{ClusterFile, Identity, Role};
 
 #[derive(Args)]
@@ -69,6 +69,9 @@ pub struct NodeOptions {
     /// Let jobs be granted folders beneath this one, to read and write
     #[arg(long, value_name = "DIR", num_args = 1..)]
     export_rw: Vec<PathBuf>,
+    /// Let jobs use this S3 service, with credentials of their own
+    #[arg(long, value_name = "URL", num_args = 1..)]
+    s3_endpoint: Vec<Endpoint>,
     /// Change a limit on containers, such as scratch=20g
     #[arg(long, value_name = "NAME=AMOUNT")]
     limit: Vec<LimitOption>,
@@ -215,6 +218,7 @@ impl NodeOptions {
                     .with_context(|| format!("{flag} {} must be a folder", dir.display()))?;
             }
         }
+        exports.s3_endpoints.clone_from(&self.s3_endpoint);
         exports.keep_private(state_dir)?;
         Ok(exports)
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use nmhost_protocol::abi::{ErrorKind, HostError};
 use nmhost_protocol::settings::DRIVER_MEMORY;
 use nmhost_protocol::units::{GIB, MIB};
 use nmhost_protocol::{Exit, Resources};
@@ -17,9 +18,9 @@ use crate::files::Scratch;
 use crate::guest::{Attempt, Entry, Instance, Part, load_program};
 use crate::limits::Limits;
 use crate::localization::{lay_out, unpack};
-use crate::messages::{ApplicationSpec, AttemptContext, Resource, ResourceKind};
-use crate::net::Peers;
-use crate::storage::Exports;
+use crate::messages::{ApplicationSpec, AttemptContext, AttemptRequest, NodeRequest, Resource, ResourceKind};
+use crate::net::{Lane, Peers};
+use crate::storage::{Endpoint, Exports, S3, Storage};
 
 pub struct Driver {
     spec: Arc<ApplicationSpec>,
@@ -78,7 +79,9 @@ impl Driver {
         };
         let (attempt, user, secret) = (report.attempt, report.user, rand::random());
         let context = AttemptContext { attempt, user, spec: spec.clone(), master_node, secret };
-        let attempt = Arc::new(Attempt::new(context, None, peers, runtime, limits, namespace, dir));
+        let storage =
+            Storage::new(namespace, S3::new(&spec.env, s3_endpoints(peers.clone(), context.clone())));
+        let attempt = Arc::new(Attempt::new(context, None, peers, runtime, limits, storage, dir));
         let resources = Resources { memory, cores: 1 };
         let driver =
             Instance::new(attempt.clone(), Part::Driver, None, resources, Vec::new(), console.clone());
@@ -86,6 +89,14 @@ impl Driver {
         entry.stdin = Some(Box::new(tokio::io::stdin()));
         driver.run(&program, entry, &attempt.limits).await.0
     }
+}
+
+async fn s3_endpoints(peers: Arc<Peers>, context: AttemptContext) -> Result<Vec<Endpoint>, HostError> {
+    let question = NodeRequest::ForAttempt(context.attempt, AttemptRequest::S3Endpoints);
+    let ask = async {
+        peers.request_of_node(&context.master_node, Lane::Control, &question).await?.1.reply().await
+    };
+    ask.await.map_err(|error| HostError::new(ErrorKind::Io, format!("{error:#}")))
 }
 
 fn localize(resource: &Resource, source: &Source, copy: &Path, limits: &Limits) -> Result<()> {

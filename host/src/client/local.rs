@@ -37,7 +37,7 @@ impl LocalCluster {
             rack: DEFAULT_RACK.into(),
             capacity: Resources { memory: 1 << 50, cores },
             max_containers: runtime.max_instances() as u32,
-            exports: Arc::new(Exports::of(&spec.folders)?),
+            exports: Arc::new(Exports::of(spec)?),
             limits: Limits::of_submitter(&spec.settings)?,
             cache_bytes: 0,
             runtime: runtime.clone(),

@@ -38,7 +38,7 @@ impl Client {
         runtime: impl FnOnce() -> Result<Runtime>,
     ) -> Result<Submitted> {
         let (spec, drives) = (&package.spec, package.spec.kind == MasterKind::ClientJob);
-        let exports = Arc::new(if drives { Exports::of(&spec.folders)? } else { Exports::default() });
+        let exports = Arc::new(if drives { Exports::of(spec)? } else { Exports::default() });
         let driver =
             drives.then(|| Driver::prepare(package, &exports, self.peers.clone(), runtime()?)).transpose()?;
         let submit = RmRequest::Submit { spec: Box::new(spec.clone()), shares_folders: drives };

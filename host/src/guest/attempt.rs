@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use nmhost_protocol::NodeId;
-use nmhost_runtime::{Namespace, Runtime};
+use nmhost_runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
 use super::snapshots::Snapshots;
@@ -37,7 +37,7 @@ impl Attempt {
         peers: Arc<Peers>,
         runtime: Runtime,
         limits: Limits,
-        namespace: Namespace,
+        storage: Storage,
         dir: Scratch,
     ) -> Self {
         let (dir, disk) = (Arc::new(dir), Quota::new(&limits, Limit::Blocks));
@@ -47,7 +47,7 @@ impl Attempt {
             peers,
             runtime,
             limits,
-            storage: Storage::new(namespace),
+            storage,
             blocks: BlockStore::new(dir.clone(), disk.clone()),
             snapshots: Snapshots::default(),
             disk,

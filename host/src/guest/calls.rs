@@ -191,20 +191,18 @@ impl Calls {
             }
             Call::OpenFile { file, offset } => {
                 check_path(&file.path)?;
-                Stream::File(attempt.storage.open(file, offset)?)
+                Stream::File(attempt.storage.open(file, offset, &instance.buffers).await?)
             }
-            Call::Stage(output) => {
+            Call::Stage { output, name } => {
                 check_path(&output.path)?;
                 instance.staged_files.spend(1)?;
-                Stream::Staged(attempt.storage.stage(output)?)
+                Stream::Staged(attempt.storage.stage(output, &name, &instance.buffers).await?)
             }
-            Call::Finish(handle) => return self.finish(handle),
+            Call::Finish(handle) => return self.finish(handle).await,
             Call::DropBlocks(blocks) => return self.drop_blocks(blocks).map(|()| Reply::Done),
             Call::List { path } => {
                 check_path(&path)?;
-                let attempt = attempt.clone();
-                let listed = tokio::task::spawn_blocking(move || attempt.storage.list(&path)).await;
-                return Ok(Reply::Files(listed.map_err(|error| Failure::io(error.to_string()))??));
+                return Ok(Reply::Files(attempt.storage.list(path).await?));
             }
             _ => return Err(Failure::denied("this kind of instance may not make that call")),
         };
@@ -228,9 +226,9 @@ impl Calls {
         Ok(())
     }
 
-    fn finish(&mut self, handle: Handle) -> Result<Reply, Failure> {
+    async fn finish(&mut self, handle: Handle) -> Result<Reply, Failure> {
         match (self.streams.remove(handle), &self.instance.attempt.node) {
-            (Some(Stream::Staged(writer)), _) => Ok(Reply::Staged(writer.finish()?)),
+            (Some(Stream::Staged(writer)), _) => Ok(Reply::Staged(writer.finish().await?)),
             (Some(Stream::NewBlock(writer)), Some(node)) => {
                 let id = BlockId(node.clone(), writer.number);
                 let (bytes, checksum) = writer.finish()?;
@@ -274,18 +272,16 @@ impl Calls {
 }
 
 fn begin(instance: &Arc<Instance>, operation: Operation, bytes: usize) -> Result<Handle, Failure> {
-    if let Operation::CreateOutput { path } = &operation {
+    if let Operation::CreateOutput { path } | Operation::ReplaceOutput { path, .. } = &operation {
         check_path(path)?;
         instance.staged_files.spend(1)?;
     }
     instance.count_message()?;
     let held = instance.buffers.hold(bytes)?;
-    let (handle, instance) =
+    let (handle, master) =
         (instance.mailbox.link(Link::Operation, instance.handles.take(1)?)?, instance.clone());
-    tokio::task::spawn_blocking(move || {
-        let answer = instance.attempt.storage.perform(operation);
-        instance.mailbox.post(Event::Done { operation: handle, answer }, 0, held);
-    });
+    let done = move |answer| master.mailbox.post(Event::Done { operation: handle, answer }, 0, held);
+    instance.attempt.storage.begin(operation, done);
     Ok(handle)
 }
 

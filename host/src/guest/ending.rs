@@ -73,7 +73,7 @@ impl Instance {
         };
         if let Some(path) = ending.denied_path.filter(|_| !exit.is_success()) {
             let before = if exit.message.is_empty() { format!("{} {exit}", who()) } else { exit.message };
-            let to_write = self.attempt.storage.namespace.resolve(&path).is_some();
+            let to_write = self.attempt.storage.namespace().resolve(&path).is_some();
             exit.message = format!("{before}\nnote: {}", not_granted(&path, to_write));
         }
         shorten(&mut exit);

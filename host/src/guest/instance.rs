@@ -86,7 +86,7 @@ impl Instance {
                 handles: limits.get(Limit::Handles),
             },
             cores: resources.cores.max(1),
-            namespace: attempt.storage.namespace.clone(),
+            namespace: attempt.storage.namespace().clone(),
             scratch: attempt.dir.path().join(scratch),
             env: env.into_iter().collect(),
             output,

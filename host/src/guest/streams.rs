@@ -39,7 +39,7 @@ impl Streams {
         let room = into.len().min(PIECE);
         match self.0.get_mut(&handle) {
             Some((Stream::Blocks(reader), _)) => reader.read(&mut into[..room]).await,
-            Some((Stream::File(reader), _)) => Ok(reader.read(&mut into[..room])?),
+            Some((Stream::File(reader), _)) => Ok(reader.read(&mut into[..room]).await?),
             _ => Err(not_open(handle, "reading")),
         }
     }
@@ -51,7 +51,7 @@ impl Streams {
             (piece, rest) = rest.split_at(rest.len().min(PIECE));
             match self.0.get_mut(&handle) {
                 Some((Stream::NewBlock(writer), _)) => writer.write(section, piece)?,
-                Some((Stream::Staged(writer), _)) => writer.write(piece)?,
+                Some((Stream::Staged(writer), _)) => writer.write(piece).await?,
                 _ => return Err(not_open(handle, "writing")),
             }
             if rest.is_empty() {

@@ -32,6 +32,8 @@ pub enum AttemptRequest {
         section: u32,
     },
     DropBlocks(Vec<u64>),
+    /// `Vec<Endpoint>`, so that a driver in client mode uses the S3 service that its tasks do.
+    S3Endpoints,
     /// `()`, then frames with the pages that changed after the snapshot `since`.
     GetSnapshot {
         id: SnapshotId,

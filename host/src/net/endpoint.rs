@@ -3,13 +3,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{Connection, ConnectionError, EndpointConfig, MtuDiscoveryConfig, TransportConfig};
+use quinn::{Connection, EndpointConfig, MtuDiscoveryConfig, TransportConfig};
 use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 
+use super::refusal::explain;
 use super::tls;
 use crate::trust::{Credentials, Role};
 
@@ -105,7 +106,7 @@ impl Endpoint {
         config.transport_config(Arc::new(transport(lane.stream_window())));
         let name = role.server_name().context("only daemons accept connections")?;
         tokio::select! {
-            connected = self.quic.connect_with(config, peer, name)? => connected.map_err(explain),
+            connected = self.quic.connect_with(config, peer, name)? => connected.map_err(|error| explain(error.into())),
             Ok(()) = port_is_closed(peer) => bail!("nothing listens there"),
             () = tokio::time::sleep(CONNECT_TIMEOUT) => {
                 bail!("no answer in {CONNECT_TIMEOUT:?}; check the address, and that UDP can pass")
@@ -162,23 +163,5 @@ async fn port_is_closed(peer: SocketAddr) -> std::io::Result<()> {
     match socket.take_error()? {
         Some(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(()),
         other => Err(other.unwrap_or(ErrorKind::Other.into())),
-    }
-}
-
-fn explain(error: ConnectionError) -> anyhow::Error {
-    const NO_COMMON_PROTOCOL: u8 = 120;
-    match &error {
-        ConnectionError::TransportError(failure) if u64::from(failure.code) >> 8 == 1 => {
-            anyhow!(
-                "it is not of this cluster file's cluster ({}); get a new file from its operator",
-                failure.reason
-            )
-        }
-        ConnectionError::ConnectionClosed(close)
-            if close.error_code == quinn::TransportErrorCode::crypto(NO_COMMON_PROTOCOL) =>
-        {
-            anyhow!("it speaks another version of the protocol; use the same release of nmhost on both sides")
-        }
-        _ => error.into(),
     }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod endpoint;
 mod peers;
+mod refusal;
 mod server;
 mod stream;
 mod tls;
@@ -12,7 +13,7 @@ pub use endpoint::{Endpoint, Lane};
 pub use peers::Peers;
 pub use server::{Caller, Service, serve};
 pub use stream::{Reader, Writer, ask, request};
-pub use tls::provider;
+pub use tls::full_provider;
 
 /// The version of the messages between hosts. Peers of different versions fail the handshake.
 const WIRE_PROTOCOL: &[u8] = b"nmhost/1";

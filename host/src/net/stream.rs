@@ -5,6 +5,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 
+use super::refusal::explain;
+
 /// The longest frame that a server reads, or a client.
 const MAX_REQUEST: usize = 8 << 20;
 const MAX_REPLY: usize = 256 << 20;
@@ -18,9 +20,9 @@ pub struct Reader(pub RecvStream);
 
 /// Opens a stream with its first frame.
 pub async fn request(connection: &Connection, request: &impl Serialize) -> Result<(Writer, Reader)> {
-    let (send, receive) = connection.open_bi().await?;
+    let (send, receive) = connection.open_bi().await.map_err(|error| explain(error.into()))?;
     let mut writer = Writer(send);
-    writer.send(request).await?;
+    writer.send(request).await.map_err(explain)?;
     Ok((writer, Reader(receive)))
 }
 
@@ -97,7 +99,7 @@ impl Reader {
 
     /// A refusal becomes an error with the server's text.
     pub async fn next_reply<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        let Some(frame) = self.frame_up_to(MAX_REPLY).await? else { return Ok(None) };
+        let Some(frame) = self.frame_up_to(MAX_REPLY).await.map_err(explain)? else { return Ok(None) };
         wire::decode::<Result<T, String>>(&frame)?.map(Some).map_err(|refusal| anyhow!(refusal))
     }
 

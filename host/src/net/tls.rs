@@ -38,11 +38,14 @@ pub fn server(credentials: &Credentials) -> Result<QuicServerConfig> {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without cmake")]
-pub fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::{cipher_suite, default_provider};
+pub fn full_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+fn provider() -> Arc<CryptoProvider> {
     // The default prefers AES-256, which costs a shuffle more for no gain.
-    let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
-    Arc::new(CryptoProvider { cipher_suites, ..default_provider() })
+    let cipher_suites = vec![rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
+    Arc::new(CryptoProvider { cipher_suites, ..full_provider() })
 }
 
 fn roots(credentials: &Credentials) -> Result<Arc<RootCertStore>> {

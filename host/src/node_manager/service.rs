@@ -63,6 +63,7 @@ impl Node {
             AttemptRequest::Channel { from: Sender::Driver, .. }
                 | AttemptRequest::ReadBlocks { .. }
                 | AttemptRequest::DropBlocks(_)
+                | AttemptRequest::S3Endpoints
                 | AttemptRequest::PutSnapshot { .. }
         );
         let allowed =
@@ -113,6 +114,7 @@ impl Tenancy {
                 let store = attempt().await?.blocks.clone();
                 Ok(tokio::task::spawn_blocking(move || store.remove(blocks)).await?)
             }
+            AttemptRequest::S3Endpoints => writer.reply(&self.node.exports.s3_endpoints).await,
             AttemptRequest::GetSnapshot { id, since } => {
                 attempt().await?.serve_snapshot(id, since, writer).await
             }

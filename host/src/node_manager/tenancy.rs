@@ -22,6 +22,7 @@ use crate::files::{self, Scratch};
 use crate::guest::{Attempt, load_program};
 use crate::localization::lay_out;
 use crate::messages::{AttemptContext, NodeNews, Resource, ResourceKind};
+use crate::storage::{S3, Storage};
 
 const DOWNLOADS_AT_ONCE: usize = 8;
 
@@ -116,8 +117,10 @@ impl Tenancy {
             let namespace =
                 lay_out(&context.spec, &paths[1..], &node.exports, &dir, &format!("node {}", node.id))?;
             let (id, peers, runtime) = (Some(node.id.clone()), node.peers.clone(), node.runtime.clone());
+            let endpoints = std::future::ready(Ok(node.exports.s3_endpoints.clone()));
+            let storage = Storage::new(namespace, S3::new(&context.spec.env, endpoints));
             Ok(Localized {
-                attempt: Arc::new(Attempt::new(context, id, peers, runtime, limits, namespace, dir)),
+                attempt: Arc::new(Attempt::new(context, id, peers, runtime, limits, storage, dir)),
                 copies: paths.into_iter().map(|path| (path, OnceCell::new())).collect(),
             })
         })
@@ -130,11 +133,9 @@ impl Tenancy {
         self.containers.close();
         self.containers.wait().await;
         let attempt = self.localized.get().into_iter().flatten().next().map(|it| it.attempt.clone());
-        if let Some(attempt) = attempt.clone() {
+        if let Some(attempt) = &attempt {
             attempt.closed.cancel();
-            if attempt.storage.has_outputs() {
-                let _ = tokio::task::spawn_blocking(move || attempt.storage.abort_outputs()).await;
-            }
+            attempt.storage.close().await;
         }
         self.courier.finish().await;
         self.uplink.tell(NodeNews::AttemptClosed(self.context.attempt));

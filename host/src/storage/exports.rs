@@ -7,15 +7,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
+use super::Endpoint;
 use super::paths::shell_word;
-use crate::messages::Folder;
+use crate::messages::{ApplicationSpec, Folder};
 
-/// The folders beneath which a host lets jobs be granted anything.
+/// The folders beneath which a host lets jobs be granted anything, and the S3 services that they may use.
 #[derive(Default)]
 pub struct Exports {
     roots: Vec<Root>,
     /// The node's own folders, in which nothing is granted.
     private: Vec<PathBuf>,
+    pub s3_endpoints: Vec<Endpoint>,
 }
 
 struct Root {
@@ -32,10 +34,11 @@ impl Exports {
         Ok(())
     }
 
-    /// Exports just these folders, as a submitter does on its own machine.
-    pub fn of(folders: &[Folder]) -> Result<Self> {
-        let mut exports = Self::default();
-        for folder in folders {
+    /// Exports just what the application names, as a submitter does on its own machine.
+    pub fn of(spec: &ApplicationSpec) -> Result<Self> {
+        let mut exports =
+            Self { s3_endpoints: Vec::from_iter(Endpoint::named_in(&spec.env)?), ..Self::default() };
+        for folder in &spec.folders {
             let added = exports.add(folder.host.as_ref(), folder.writable);
             added.with_context(|| format!("{folder} must name a folder that exists on this machine"))?;
         }

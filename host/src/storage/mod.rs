@@ -1,70 +1,191 @@
-//! Where jobs read their input and publish their output: the folders that they were granted.
-//!
-//! Guests can write there, so every path is opened through cap-std, beneath its grant.
+//! Where jobs read their input and publish their output: the folders that they were granted, and S3.
 
 mod exports;
-mod input;
-mod output;
+mod folder;
 mod paths;
 mod probe;
+mod s3;
 
-use std::collections::HashMap;
-use std::io;
+use std::sync::Arc;
 
 pub use exports::Exports;
-pub use input::FileReader;
-use nmhost_protocol::abi::{ErrorKind, HostError};
-use nmhost_runtime::{Namespace, Resolved};
-pub use output::StagedWriter;
-use parking_lot::Mutex;
+use nmhost_protocol::abi::{Answer, ErrorKind, FileInfo, HostError, Operation, Output, Staged};
+use nmhost_runtime::Namespace;
 pub use paths::{normalize, not_granted, shell_word};
 pub use probe::answer_probe;
+pub use s3::{Endpoint, S3};
+use tokio_util::task::TaskTracker;
+
+use self::folder::Folders;
+use crate::failure::Failure;
+use crate::limits::Buffers;
+
+const MAX_LISTED: usize = 2_000_000;
+const MAX_LISTING_BYTES: usize = 256 << 20;
+const MAX_OUTPUTS: usize = 1024;
+/// Comes last into a published output.
+const SUCCESS: &str = "_SUCCESS";
 
 /// One attempt's view of storage, on one host.
 pub struct Storage {
-    pub namespace: Namespace,
-    /// The outputs that this host's master has begun, by token.
-    outputs: Mutex<HashMap<u64, output::Staging>>,
+    folders: Arc<Folders>,
+    s3: Arc<S3>,
+    operations: TaskTracker,
+}
+
+pub enum FileReader {
+    File(folder::FileReader),
+    Object(Box<s3::ObjectReader>),
+}
+
+/// What it wrote is thrown away unless it is finished.
+pub enum StagedWriter {
+    File(folder::StagedFile),
+    Object(Box<s3::Upload>),
 }
 
 impl Storage {
-    pub fn new(namespace: Namespace) -> Self {
-        Self { namespace, outputs: Mutex::default() }
+    pub fn new(namespace: Namespace, s3: S3) -> Self {
+        Self { folders: Arc::new(Folders::new(namespace)), s3: Arc::new(s3), operations: TaskTracker::new() }
     }
 
-    fn resolve(&self, path: &str, to_write: bool) -> Result<Resolved, HostError> {
-        if let Some((scheme, _)) = path.split_once("://") {
-            let message =
-                format!("{path} cannot be opened: jobs use folders, not {scheme}://; give a plain path");
-            return Err(HostError::new(ErrorKind::Invalid, message));
+    pub fn namespace(&self) -> &Namespace {
+        &self.folders.namespace
+    }
+
+    pub async fn list(&self, path: String) -> Result<Vec<FileInfo>, HostError> {
+        if s3::names(&path) {
+            return self.s3.list(&path).await;
         }
-        let resolved = self.namespace.resolve(path).filter(|resolved| resolved.writable || !to_write);
-        resolved.ok_or_else(|| HostError::new(ErrorKind::Denied, not_granted(path, to_write)))
+        let folders = self.folders.clone();
+        blocking(move || folders.list(&path)).await
+    }
+
+    pub async fn open(
+        &self,
+        file: FileInfo,
+        offset: u64,
+        buffers: &Arc<Buffers>,
+    ) -> Result<FileReader, Failure> {
+        Ok(match s3::names(&file.path) {
+            true => FileReader::Object(Box::new(self.s3.open(file, offset, buffers).await?)),
+            false => FileReader::File(self.folders.open(file, offset)?),
+        })
+    }
+
+    pub async fn stage(
+        &self,
+        output: Output,
+        name: &str,
+        buffers: &Arc<Buffers>,
+    ) -> Result<StagedWriter, Failure> {
+        Ok(match s3::names(&output.path) {
+            true => StagedWriter::Object(Box::new(self.s3.stage(output, name, buffers).await?)),
+            false => StagedWriter::File(self.folders.stage(output)?),
+        })
+    }
+
+    /// The operation runs to its end, whatever becomes of the guest that began it.
+    pub fn begin(&self, operation: Operation, done: impl FnOnce(Answer) + Send + 'static) {
+        let (Operation::CreateOutput { path }
+        | Operation::ReplaceOutput { path, .. }
+        | Operation::Publish { output: Output { path, .. }, .. }
+        | Operation::Abort(Output { path, .. })) = &operation;
+        let (on_s3, folders, s3) = (s3::names(path), self.folders.clone(), self.s3.clone());
+        self.operations.spawn(async move {
+            done(if on_s3 {
+                s3.perform(operation).await
+            } else {
+                blocking(move || folders.perform(operation)).await
+            });
+        });
+    }
+
+    /// Removes all that was staged and not published.
+    pub async fn close(&self) {
+        self.operations.close();
+        self.operations.wait().await;
+        if self.folders.has_outputs() {
+            let folders = self.folders.clone();
+            let _ = tokio::task::spawn_blocking(move || folders.abort_outputs()).await;
+        }
+        self.s3.abort_uploads().await;
     }
 }
 
-fn failed(path: &str) -> impl Fn(io::Error) -> HostError {
-    move |error| {
-        // cap-std's own refusals have no code from the system.
-        let escapes = error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none();
-        let (kind, message) = match error.kind() {
-            _ if escapes => {
-                let remedy = "grant the folder that it leads to with --dir, and name the file there";
-                (
-                    ErrorKind::Denied,
-                    format!("{path} is a link that leads out of its granted folder; {remedy}"),
-                )
-            }
-            io::ErrorKind::NotFound => (ErrorKind::NotFound, format!("{path} does not exist")),
-            io::ErrorKind::AlreadyExists => (
-                ErrorKind::AlreadyExists,
-                format!("{path} already exists; remove it, or choose another output"),
-            ),
-            io::ErrorKind::PermissionDenied => {
-                (ErrorKind::Denied, format!("{path} is closed to the user that nmhost runs as: {error}"))
-            }
-            _ => (ErrorKind::Io, format!("{path}: {error}")),
-        };
-        HostError::new(kind, message)
+impl FileReader {
+    /// Fills `into`, unless the file ends first.
+    pub async fn read(&mut self, into: &mut [u8]) -> Result<usize, HostError> {
+        match self {
+            Self::File(file) => file.read(into),
+            Self::Object(object) => object.read(into).await,
+        }
     }
+}
+
+impl StagedWriter {
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        match self {
+            Self::File(file) => Ok(file.write(bytes)?),
+            Self::Object(upload) => upload.write(bytes).await,
+        }
+    }
+
+    pub async fn finish(self) -> Result<Staged, Failure> {
+        match self {
+            Self::File(file) => Ok(file.finish()?),
+            Self::Object(upload) => upload.finish().await,
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, HostError> + Send + 'static,
+) -> Result<T, HostError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| HostError::new(ErrorKind::Io, error.to_string()))?
+}
+
+fn is_hidden(name: &[u8]) -> bool {
+    matches!(name.first(), Some(b'_' | b'.'))
+}
+
+fn check_listing(path: &str, count: usize, bytes: usize) -> Result<(), HostError> {
+    if count <= MAX_LISTED && bytes <= MAX_LISTING_BYTES {
+        return Ok(());
+    }
+    let message =
+        format!("{path} holds more than {MAX_LISTED} files or 256 MiB of names; read its folders one by one");
+    Err(HostError::new(ErrorKind::Invalid, message))
+}
+
+fn check_outputs(open: usize) -> Result<(), HostError> {
+    let message = || format!("{MAX_OUTPUTS} outputs are being written already; wait for one to finish");
+    if open < MAX_OUTPUTS { Ok(()) } else { Err(HostError::new(ErrorKind::Invalid, message())) }
+}
+
+fn exists(path: &str) -> HostError {
+    let message =
+        format!("{path} already exists; remove it, choose another output, or save with the overwrite option");
+    HostError::new(ErrorKind::AlreadyExists, message)
+}
+
+fn holds_input(path: &str, input: &str) -> HostError {
+    let message =
+        format!("{path} cannot be overwritten, since the job reads {input} from it; choose another output");
+    HostError::new(ErrorKind::Invalid, message)
+}
+
+fn ended(output: &Output) -> HostError {
+    let message =
+        format!("{} is no longer being written, or this node sees other storage there", output.path);
+    HostError::new(ErrorKind::NotFound, message)
+}
+
+fn shrunk(FileInfo { path, bytes }: &FileInfo) -> HostError {
+    HostError::new(
+        ErrorKind::Io,
+        format!("{path} had {bytes} bytes when the job listed it, and has since shrunk"),
+    )
 }

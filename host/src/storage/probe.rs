@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use cap_std::fs::{Dir, MetadataExt, OpenOptions};
 use nmhost_protocol::wire;
 
-use super::{Exports, input};
+use super::{Exports, folder};
 use crate::messages::{ContentHash, Folder, Probe, ProbeAnswer, ProbeStep};
 
 /// It may block. An error reads on from the host's name.
@@ -27,7 +27,7 @@ fn look(dir: &Dir, folder: &Folder, step: ProbeStep) -> Result<Vec<u8>> {
         }
         ProbeStep::Compare(token) if folder.writable => return Ok(vec![dir.exists(marker(token)).into()]),
         // A folder that cannot be listed whole fails alike wherever it is the same.
-        ProbeStep::Compare(_) => return Ok(wire::encode(&input::list(dir, Path::new(""), "."))),
+        ProbeStep::Compare(_) => return Ok(wire::encode(&folder::list(dir, Path::new(""), "."))),
         ProbeStep::Mark(token) if folder.writable => {
             dir.open_with(marker(token), OpenOptions::new().write(true).create_new(true))?;
         }

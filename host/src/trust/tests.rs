@@ -76,7 +76,7 @@ async fn a_peer_with_no_certificate_is_refused() {
     roots
         .add(CertificateDer::from_pem_slice(cluster.credentials(&user("ann")).ca.as_bytes()).unwrap())
         .unwrap();
-    let mut tls = rustls::ClientConfig::builder_with_provider(crate::net::provider())
+    let mut tls = rustls::ClientConfig::builder_with_provider(crate::net::full_provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)

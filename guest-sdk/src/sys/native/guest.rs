@@ -162,7 +162,7 @@ impl Guest {
             }
             Call::List { path } => return storage::list(&path).map(Reply::Files),
             Call::OpenFile { file, offset } => return self.open(&mut state, Stream::file(&file, offset)?),
-            Call::Stage(output) => {
+            Call::Stage { output, .. } => {
                 let stream = state.storage.stage(&output)?;
                 return self.open(&mut state, stream);
             }

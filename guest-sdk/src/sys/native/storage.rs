@@ -146,20 +146,25 @@ impl Storage {
     }
 
     pub fn perform(&mut self, operation: Operation) -> Answer {
-        /// Shared by the applications of this process, which may write beside each other.
-        static TOKENS: AtomicU64 = AtomicU64::new(0);
         match operation {
-            Operation::CreateOutput { path } => {
-                if fs::symlink_metadata(&path).is_ok() {
-                    let message = format!("{path} already exists; remove it, or choose another output");
-                    return Err(HostError::new(ErrorKind::AlreadyExists, message));
+            Operation::CreateOutput { path } if fs::symlink_metadata(&path).is_ok() => {
+                let message = format!(
+                    "{path} already exists; remove it, choose another output, or save with the overwrite option"
+                );
+                return Err(HostError::new(ErrorKind::AlreadyExists, message));
+            }
+            Operation::CreateOutput { path } => return self.begin(path, false),
+            Operation::ReplaceOutput { path, inputs } => {
+                let real = |path: &String| fs::canonicalize(path).ok();
+                let inside = |input: &&String| {
+                    real(input).zip(real(&path)).is_some_and(|(it, out)| it.starts_with(out))
+                };
+                if let Some(input) = inputs.iter().find(inside) {
+                    let message =
+                        format!("{path} cannot be overwritten, since the job reads {input} from it");
+                    return Err(HostError::new(ErrorKind::Invalid, message));
                 }
-                let token = TOKENS.fetch_add(1, Ordering::Relaxed);
-                let folder =
-                    Path::new(&path).with_file_name(format!(".staging-{}-{token}", std::process::id()));
-                fs::create_dir_all(&folder).map_err(failed(&path))?;
-                self.outputs.insert(token, Staging(folder));
-                return Ok(Reply::Output(Output { path, token }));
+                return self.begin(path, true);
             }
             Operation::Publish { output, files } => {
                 publish(self.staging(&output)?, files, &output.path).map_err(failed(&output.path))?;
@@ -169,7 +174,21 @@ impl Storage {
         };
         Ok(Reply::Done)
     }
+
+    fn begin(&mut self, path: String, replaces: bool) -> Answer {
+        /// Shared by the applications of this process, which may write beside each other.
+        static TOKENS: AtomicU64 = AtomicU64::new(0);
+        let token = TOKENS.fetch_add(1, Ordering::Relaxed);
+        let folder = Path::new(&path).with_file_name(format!(".staging-{}-{token}", std::process::id()));
+        fs::create_dir_all(if replaces { folder.join(REPLACED) } else { folder.clone() })
+            .map_err(failed(&path))?;
+        self.outputs.insert(token, Staging(folder));
+        Ok(Reply::Output(Output { path, token }))
+    }
 }
+
+/// In the staging folder of an output that replaces another, this takes the old one.
+const REPLACED: &str = "replaced";
 
 fn publish(staging: &Path, files: Vec<(String, Staged)>, path: &str) -> io::Result<()> {
     let ready = staging.join("ready");
@@ -178,6 +197,9 @@ fn publish(staging: &Path, files: Vec<(String, Staged)>, path: &str) -> io::Resu
         fs::rename(staging.join(staged.0), ready.join(name))?;
     }
     File::create(ready.join("_SUCCESS"))?;
+    if staging.join(REPLACED).exists() && fs::symlink_metadata(path).is_ok() {
+        fs::rename(path, staging.join(REPLACED).join("old"))?;
+    }
     fs::rename(ready, path)
 }
 

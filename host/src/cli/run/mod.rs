@@ -161,7 +161,7 @@ async fn run_locally(
     let cores = sizes::local_cores(&package.spec, cores);
     console.say(&format!("running on this machine, with master local[{cores}]"));
     warnings.iter().for_each(|warning| console.say(warning));
-    crate::storage::Exports::of(&package.spec.folders).map_err(bad_options)?;
+    crate::storage::Exports::of(&package.spec).map_err(bad_options)?;
     let (cluster, client) = LocalCluster::start(&package.spec, cores).await?;
     let ran = see_through(&client, &package, Some(&cluster), began, console, interrupt).await;
     cluster.shut_down().await;

@@ -6,10 +6,8 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use nmhost_protocol::abi::{ErrorKind, FileInfo, HostError};
 use rustix::fs::OFlags;
 
-use super::{Storage, failed};
-
-const MAX_LISTED: usize = 2_000_000;
-const MAX_LISTING_BYTES: usize = 256 << 20;
+use super::{Folders, failed};
+use crate::storage::{check_listing, is_hidden, shrunk};
 
 /// Reads a file up to the size that it was listed with, so that one which grows reads the same twice.
 pub struct FileReader {
@@ -18,7 +16,7 @@ pub struct FileReader {
     offset: u64,
 }
 
-impl Storage {
+impl Folders {
     pub fn list(&self, path: &str) -> Result<Vec<FileInfo>, HostError> {
         let resolved = self.resolve(path, false)?;
         list(&resolved.dir, resolved.path.as_ref(), path)
@@ -35,7 +33,7 @@ impl Storage {
 }
 
 /// Lists `start` in `dir`, under the name `shown`.
-pub(super) fn list(dir: &Dir, start: &Path, shown: &str) -> Result<Vec<FileInfo>, HostError> {
+pub fn list(dir: &Dir, start: &Path, shown: &str) -> Result<Vec<FileInfo>, HostError> {
     let invalid = |message| HostError::new(ErrorKind::Invalid, message);
     let (mut files, mut count, mut bytes) = (Vec::new(), 0, 0);
     let mut left = vec![(Path::new(".").join(start), shown.to_owned())];
@@ -50,7 +48,7 @@ pub(super) fn list(dir: &Dir, start: &Path, shown: &str) -> Result<Vec<FileInfo>
         }
         for entry in dir.read_dir(&real).map_err(failed(&path))? {
             let name = entry.map_err(failed(&path))?.file_name();
-            if matches!(name.as_encoded_bytes().first(), Some(b'_' | b'.')) {
+            if is_hidden(name.as_encoded_bytes()) {
                 continue;
             }
             let not_text = || invalid(format!("the name {name:?} in {path} is not UTF-8; rename it"));
@@ -60,11 +58,7 @@ pub(super) fn list(dir: &Dir, start: &Path, shown: &str) -> Result<Vec<FileInfo>
                 name.to_str().ok_or_else(not_text)?
             );
             (count, bytes) = (count + 1, bytes + inner.len() + real.as_os_str().len());
-            if count > MAX_LISTED || bytes > MAX_LISTING_BYTES {
-                return Err(invalid(format!(
-                    "{shown} holds more than {MAX_LISTED} files or 256 MiB of names; read its folders one by one"
-                )));
-            }
+            check_listing(shown, count, bytes)?;
             left.push((real.join(name), inner));
         }
     }
@@ -77,11 +71,7 @@ impl FileReader {
         let FileInfo { path, bytes } = &self.info;
         let count = bytes.saturating_sub(self.offset).min(into.len() as u64) as usize;
         self.file.read_exact_at(&mut into[..count], self.offset).map_err(|error| match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => {
-                let message =
-                    format!("{path} had {bytes} bytes when the job listed it, and has since shrunk");
-                HostError::new(ErrorKind::Io, message)
-            }
+            std::io::ErrorKind::UnexpectedEof => shrunk(&self.info),
             _ => failed(path)(error),
         })?;
         self.offset += count as u64;
