@@ -102,17 +102,20 @@ impl<'de> Decoder<'de> {
     }
 
     #[inline]
-    fn seq<V: Visitor<'de>, const OPEN: bool>(&mut self, left: usize, visitor: V) -> Result<V::Value> {
-        let mut items = Items::<OPEN> { decoder: self, left };
-        let value = visitor.visit_seq(&mut items)?;
-        items.finish().map(|()| value)
+    fn seq<V: Visitor<'de>, const OPEN: bool>(&mut self, mut left: usize, visitor: V) -> Result<V::Value> {
+        let value = visitor.visit_seq(Items::<OPEN> { decoder: self, left: &mut left })?;
+        self.finish::<OPEN>(left).map(|()| value)
     }
 
     #[inline]
-    fn map<V: Visitor<'de>, const OPEN: bool>(&mut self, left: usize, visitor: V) -> Result<V::Value> {
-        let mut items = Items::<OPEN> { decoder: self, left };
-        let value = visitor.visit_map(&mut items)?;
-        items.finish().map(|()| value)
+    fn map<V: Visitor<'de>, const OPEN: bool>(&mut self, mut left: usize, visitor: V) -> Result<V::Value> {
+        let value = visitor.visit_map(Items::<OPEN> { decoder: self, left: &mut left })?;
+        self.finish::<OPEN>(left).map(|()| value)
+    }
+
+    #[inline]
+    fn finish<const OPEN: bool>(&mut self, left: usize) -> Result<()> {
+        if left == 0 || OPEN && self.tag_is(tag::END) { Ok(()) } else { Err(unread()) }
     }
 
     /// On a copy, so that the quick paths can keep the decoder in registers.
@@ -220,12 +223,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.tag_is(tag::F64) {
-            visitor.visit_f64(f64::from_le_bytes(self.array()?))
-        } else {
-            self.otherwise(visitor)
+        match self.rest.split_first_chunk::<9>() {
+            Some(([tag::F64, bytes @ ..], rest)) => {
+                self.rest = rest;
+                visitor.visit_f64(f64::from_le_bytes(*bytes))
+            }
+            _ => self.otherwise(visitor),
         }
     }
 
@@ -280,33 +285,34 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
 /// For an `OPEN` collection, `left` is 1 until its end has been taken.
 struct Items<'a, 'de, const OPEN: bool> {
     decoder: &'a mut Decoder<'de>,
-    left: usize,
+    left: &'a mut usize,
 }
 
 impl<'de, const OPEN: bool> Items<'_, 'de, OPEN> {
-    #[inline]
+    #[inline(always)]
     fn next<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
-        if self.left == 0 || OPEN && self.decoder.tag_is(tag::END) {
-            self.left = 0;
+        if *self.left == 0 || OPEN && self.decoder.tag_is(tag::END) {
+            *self.left = 0;
             return Ok(None);
         }
-        self.left -= usize::from(!OPEN);
+        *self.left -= usize::from(!OPEN);
         seed.deserialize(&mut *self.decoder).map(Some)
     }
 
     #[inline]
     fn hint(&self) -> Option<usize> {
-        (!OPEN).then_some(self.left.min(self.decoder.rest.len()))
-    }
-
-    #[inline]
-    fn finish(self) -> Result<()> {
-        if self.left == 0 || OPEN && self.decoder.tag_is(tag::END) { Ok(()) } else { Err(unread()) }
+        (!OPEN).then_some((*self.left).min(self.decoder.rest.len()))
     }
 }
 
 impl<'de, const OPEN: bool> de::SeqAccess<'de> for Items<'_, 'de, OPEN> {
     type Error = Error;
+
+    /// Inlined by force, or each number of a tuple or an array is a call that returns through memory.
+    #[inline(always)]
+    fn next_element<T: de::Deserialize<'de>>(&mut self) -> Result<Option<T>> {
+        self.next(std::marker::PhantomData)
+    }
 
     #[inline]
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {

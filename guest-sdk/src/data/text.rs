@@ -57,16 +57,30 @@ impl Text {
         }
     }
 
+    /// Its bytes, unless it holds them in place.
+    #[inline]
+    pub(crate) fn distant_bytes(&self) -> Option<&[u8]> {
+        matches!(self.0, Repr::Shared { .. }).then(|| self.as_bytes())
+    }
+
     /// A range of its bytes. It panics where indexing a `str` would.
     ///
     /// ```
     /// assert_eq!(nmhost_sdk::Text::from("2031-05-17").slice(..4), "2031");
     /// ```
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
-        let range: (Bound<usize>, Bound<usize>) = (range.start_bound().cloned(), range.end_bound().cloned());
-        let part = &self.as_str()[range];
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let part = match range.end_bound() {
+            Bound::Included(last) => &self.as_str()[start..=*last],
+            Bound::Excluded(end) => &self.as_str()[start..*end],
+            Bound::Unbounded => &self.as_str()[start..],
+        };
         match &self.0 {
             Repr::Shared { whole, .. } if part.len() > INLINE => {
                 let start = part.as_ptr().addr() - whole.as_ptr().addr();
@@ -79,12 +93,7 @@ impl Text {
     /// The same words as `str::split_whitespace` gives.
     #[inline]
     pub fn into_words(self) -> impl Iterator<Item = Self> {
-        let mut at = 0;
-        std::iter::from_fn(move || {
-            let word = next_word(&self, at)?;
-            at = word.end;
-            Some(self.slice(word))
-        })
+        Words { text: self, at: 0 }
     }
 
     /// The same fields as `str::split` gives.
@@ -104,7 +113,7 @@ impl Text {
     }
 
     /// Overlapping loads, because a copy of unknown length is a call to the host.
-    #[inline]
+    #[inline(always)]
     fn inline(text: &str) -> Self {
         let (bytes, len) = (text.as_bytes(), text.len());
         assert!(len <= INLINE);
@@ -124,7 +133,23 @@ impl Text {
     }
 }
 
-#[inline]
+struct Words {
+    text: Text,
+    at: usize,
+}
+
+impl Iterator for Words {
+    type Item = Text;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Text> {
+        let word = next_word(&self.text, self.at)?;
+        self.at = word.end;
+        Some(self.text.slice(word))
+    }
+}
+
+#[inline(always)]
 fn next_word(text: &str, mut start: usize) -> Option<Range<usize>> {
     const ONES: u64 = u64::MAX / 255;
     let bytes = text.as_bytes();
@@ -147,6 +172,11 @@ fn next_word(text: &str, mut start: usize) -> Option<Range<usize>> {
     if bytes.get(end).is_none_or(|byte| *byte == b' ') {
         return Some(start..end);
     }
+    next_unusual_word(text, start)
+}
+
+#[inline(never)]
+fn next_unusual_word(text: &str, start: usize) -> Option<Range<usize>> {
     let word = text[start..].split_whitespace().next()?;
     let start = word.as_ptr().addr() - text.as_ptr().addr();
     Some(start..start + word.len())

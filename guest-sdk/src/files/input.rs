@@ -70,14 +70,15 @@ impl Input {
             Some(*end)
         }));
         let (total, cores) = (ends.last().copied().unwrap_or(0), sc.default_parallelism() as u64);
-        let partitions =
-            match (self.partitions, total.div_ceil((sc.task_memory() / 16).clamp(MIB, MAX_SPLIT))) {
-                (Some(0), _) => return Err(NO_PARTITIONS.into()),
-                (Some(partitions), _) => partitions as u64,
-                (None, 0) => 0,
-                (None, needed) if needed > cores => needed.next_multiple_of(cores),
-                (None, _) => (total / MIN_SPLIT).max(2).min(cores),
-            };
+        // Several to a core keep the cores level, and the tables of later stages small enough for the cache.
+        let split = total.div_ceil(8 * cores).max(4 * MIB).min(sc.task_memory() / 16).clamp(MIB, MAX_SPLIT);
+        let partitions = match (self.partitions, total.div_ceil(split)) {
+            (Some(0), _) => return Err(NO_PARTITIONS.into()),
+            (Some(partitions), _) => partitions as u64,
+            (None, 0) => 0,
+            (None, needed) if needed > cores => needed.next_multiple_of(cores),
+            (None, _) => (total / MIN_SPLIT).max(2).min(cores),
+        };
         Ok(Splits { files, ends, partitions })
     }
 }

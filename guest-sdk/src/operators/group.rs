@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use itertools::Either::{Left, Right};
+use itertools::Either::{self, Left, Right};
 
 use crate::rdd::Partitioning;
 use crate::spill::aggregate;
@@ -14,15 +14,17 @@ type Groups2<V, W> = (Group<V>, Group<W>);
 type Groups3<V, W, X> = (Group<V>, Group<W>, Group<X>);
 type Groups4<V, W, X, Y> = (Group<V>, Group<W>, Group<X>, Group<Y>);
 
-fn group<K: Key, B: Bags>(pairs: impl Iterator<Item = (K, B::Value)>) -> impl Iterator<Item = (K, B)> {
+fn group<K: Key, B: Bags>(pairs: Items<'_, (K, B::Value)>) -> impl Iterator<Item = (K, B)> {
     aggregate::combine(pairs, Arc::new(Grouping::<B>(PhantomData)))
 }
 
-fn one_then_other<'a, K, V, W>(
+fn one_then_other<'a, K: 'a, V: 'a, W: 'a>(
     left: Items<'a, (K, V)>,
     right: Items<'a, (K, W)>,
-) -> impl Iterator<Item = (K, itertools::Either<V, W>)> {
-    left.map(|(key, value)| (key, Left(value))).chain(right.map(|(key, value)| (key, Right(value))))
+) -> Items<'a, (K, Either<V, W>)> {
+    Items::new(
+        left.map(|(key, value)| (key, Left(value))).chain(right.map(|(key, value)| (key, Right(value)))),
+    )
 }
 
 impl<'a, T: Data> Rdd<'a, T> {

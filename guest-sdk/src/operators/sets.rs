@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::by_key::Reducing;
 use crate::rdd::Partitioning;
 use crate::spill::aggregate;
-use crate::{Data, Key, Rdd};
+use crate::{Data, Items, Key, Rdd};
 
 impl<'a, T: Key> Rdd<'a, T> {
     /// One of each item, in as many partitions.
@@ -22,7 +22,8 @@ impl<'a, T: Key> Rdd<'a, T> {
         if self.partitioning.as_ref().is_some_and(|known| known.partitions == count) {
             let first = Arc::new(first);
             let once = self.narrow("distinct", move |_, items| {
-                aggregate::combine(items.map(|item| (item, ())), first.clone()).map(|(item, ())| item)
+                aggregate::combine(Items::new(items.map(|item| (item, ()))), first.clone())
+                    .map(|(item, ())| item)
             });
             return once.placed_by(self.partitioning.clone());
         }

@@ -60,6 +60,12 @@ impl<'a, T> Items<'a, T> {
         Self { batch: Default::default(), source }
     }
 
+    /// Those of the next items that have been computed already, and at least one.
+    #[inline]
+    pub(crate) fn batch(&mut self) -> Option<&mut std::vec::IntoIter<T>> {
+        (self.batch.len() > 0 || self.refill()).then_some(&mut self.batch)
+    }
+
     #[cold]
     #[inline(never)]
     fn refill(&mut self) -> bool {
@@ -73,10 +79,7 @@ impl<T> Iterator for Items<'_, T> {
 
     #[inline]
     fn next(&mut self) -> Option<T> {
-        if self.batch.len() == 0 && !self.refill() {
-            return None;
-        }
-        self.batch.next()
+        self.batch()?.next()
     }
 
     #[inline]

@@ -1,8 +1,10 @@
 //! Aggregation, grouping and sorting of more than fits in a task's memory.
 
 pub mod aggregate;
+mod bytes;
 pub mod group;
 pub mod sort;
+mod table;
 
 use nmhost_protocol::abi::{Block, BlockId};
 use serde::{Deserialize, Serialize};

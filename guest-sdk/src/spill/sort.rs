@@ -2,13 +2,18 @@
 
 use std::any::Any;
 use std::cmp::Ordering;
+use std::hint::black_box;
 
 use itertools::{Either, Itertools};
 
 use super::Spill;
+use super::bytes::{as_bytes, touch};
 use crate::blocks::{Frames, Writer};
 use crate::task::memory::Allowance;
-use crate::{Data, Items, Text};
+use crate::{Data, Items};
+
+/// Sorted pairs lie all over memory. So many are loaded together, so that the waits overlap.
+const LOAD_AHEAD: usize = 128;
 
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -68,11 +73,11 @@ fn merge<K: Data + Ord, V: Data>(
 }
 
 /// Every pair is `Some`, so that they can be taken in any order.
-fn sort_in_memory<K: Any + Ord, V>(
+fn sort_in_memory<K: Any + Ord, V: Any>(
     mut pairs: Vec<Option<(K, V)>>,
     direction: Direction,
 ) -> impl Iterator<Item = (K, V)> {
-    let compare = |a: &Option<(K, V)>, b: &Option<(K, V)>| match (a, b) {
+    let compare = move |a: &Option<(K, V)>, b: &Option<(K, V)>| match (a, b) {
         (Some((a, _)), Some((b, _))) => direction.compare(a, b),
         _ => Ordering::Equal,
     };
@@ -81,10 +86,27 @@ fn sort_in_memory<K: Any + Ord, V>(
         return Either::Left(pairs.into_iter().flatten());
     };
     order.sort_unstable();
-    for ties in order.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1) {
-        ties.sort_by(|a, b| compare(&pairs[*a as u32 as usize], &pairs[*b as u32 as usize]));
-    }
-    Either::Right(order.into_iter().filter_map(move |entry| pairs[entry as u32 as usize].take()))
+    // Ties are settled only as they come out, when their keys have been loaded anyway.
+    let (mut next, mut ready) = (0, 0);
+    Either::Right(std::iter::from_fn(move || {
+        if next == ready {
+            let ahead = &mut order[next..];
+            let last = ahead.get(LOAD_AHEAD).map_or(u64::MAX, |entry| entry >> 32);
+            let len = ahead.iter().take_while(|entry| *entry >> 32 <= last).count();
+            let (ahead, pair) = (&mut ahead[..len], |entry: &u64| &pairs[*entry as u32 as usize]);
+            black_box(ahead.iter().filter(|entry| pair(entry).is_some()).count());
+            black_box(
+                ahead.iter().flat_map(pair).fold(0, |all, (key, value)| all ^ touch(key) ^ touch(value)),
+            );
+            for ties in ahead.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1) {
+                ties.sort_by(|a, b| compare(pair(a), pair(b)));
+            }
+            ready += len;
+        }
+        let entry = *order.get(next)?;
+        next += 1;
+        pairs[entry as u32 as usize].take()
+    }))
 }
 
 /// For keys that are text or bytes: each one's first four bytes after those that all share, above its index.
@@ -96,17 +118,9 @@ fn prefixes<'k, K: Any>(keys: impl Iterator<Item = &'k K> + Clone, direction: Di
         |shared: usize, key: &[u8]| first[..shared].iter().zip(key).take_while(|(a, b)| a == b).count();
     let shared = keys.clone().fold(first.len(), common);
     let entries = keys.zip(0u64..).map(|(key, index)| {
-        let prefix = u32::from_be_bytes(std::array::from_fn(|at| key.get(shared + at).copied().unwrap_or(0)));
+        let padded = || std::array::from_fn(|at| key.get(shared + at).copied().unwrap_or(0));
+        let prefix = u32::from_be_bytes(key[shared..].first_chunk().copied().unwrap_or_else(padded));
         u64::from(if let Direction::Ascending = direction { prefix } else { !prefix }) << 32 | index
     });
     Some(entries.collect())
-}
-
-/// Which type it is, is settled when this is compiled.
-#[inline]
-fn as_bytes(key: &impl Any) -> Option<&[u8]> {
-    let key: &dyn Any = key;
-    let text =
-        key.downcast_ref::<String>().map(String::as_str).or_else(|| key.downcast_ref().map(Text::as_str));
-    text.map(str::as_bytes).or_else(|| key.downcast_ref::<Vec<u8>>().map(Vec::as_slice))
 }

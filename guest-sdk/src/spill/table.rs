@@ -1,0 +1,153 @@
+//! A hash table that takes its keys a batch at a time.
+//!
+//! In a large table nearly all the time goes in waiting for memory, and one lookup's loads depend on each
+//! other. So each kind of load is first done for the whole batch, where the waits overlap.
+
+use std::hash::BuildHasher;
+use std::hint::black_box;
+
+use super::bytes::touch;
+use crate::hash::FastState;
+use crate::task::memory::Allowance;
+use crate::{Items, Key};
+
+/// A table of less than this is in the processor's cache anyway.
+const CACHED_BYTES: usize = 128 << 10;
+
+/// Keys come out in the order that they first went in.
+pub struct Table<K, C> {
+    /// Open addressing, at most half full. A slot is 0, or an entry's number from 1 in the bits that index the
+    /// slots, beneath the other bits of its hash.
+    slots: Vec<u32>,
+    entries: Vec<Entry<K, C>>,
+}
+
+struct Entry<K, C> {
+    /// So that growing hashes no key.
+    hash: u32,
+    key: K,
+    value: C,
+}
+
+impl<K, C> Default for Table<K, C> {
+    fn default() -> Self {
+        Self { slots: Vec::new(), entries: Vec::new() }
+    }
+}
+
+impl<K: Key, C> Table<K, C> {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut C> {
+        self.entries.iter_mut().map(|entry| &mut entry.value)
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = (K, C)> {
+        self.entries.into_iter().map(|entry| (entry.key, entry.value))
+    }
+
+    /// Combines pairs in until the allowance is spent, and says whether it was.
+    pub fn fill<V>(
+        &mut self,
+        pairs: &mut Items<'_, (K, V)>,
+        allowance: &Allowance,
+        create: impl Fn(V) -> C,
+        add: impl Fn(C, V) -> C,
+    ) -> bool {
+        let mut hashes = Vec::new();
+        while let Some(batch) = pairs.batch() {
+            hashes.clear();
+            hashes.extend(batch.as_slice().iter().map(|(key, _)| FastState.hash_one(key) as u32));
+            if 2 * (self.len() + hashes.len()) > self.slots.len() {
+                self.slots = Vec::new();
+                self.slots = index(
+                    self.entries.iter().map(|entry| entry.hash),
+                    (2 * (self.len() + hashes.len())).next_power_of_two(),
+                );
+            }
+            if size_of_val(&self.entries[..]) > CACHED_BYTES {
+                self.load(&hashes);
+            }
+            for (&hash, (key, value)) in hashes.iter().zip(batch) {
+                match self.find(hash, &key) {
+                    Ok(entry) => self.replace(entry, |sum| add(sum, value)),
+                    Err(at) => {
+                        self.entries.push(Entry { hash, key, value: create(value) });
+                        self.slots[at] = slot(hash, self.entries.len(), self.slots.len());
+                    }
+                }
+                if allowance.is_spent() {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// An `Option` to take the value from would make most entries half as large again.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn replace(&mut self, entry: usize, change: impl FnOnce(C) -> C) {
+        let len = self.entries.len();
+        assert!(entry < len);
+        // SAFETY: the entry exists, and gets a value back before the vector owns it again. If `change`
+        // unwinds, the entries leak.
+        unsafe {
+            self.entries.set_len(0);
+            let value = &raw mut (*self.entries.as_mut_ptr().add(entry)).value;
+            value.write(change(value.read()));
+            self.entries.set_len(len);
+        }
+    }
+
+    /// The key's entry, or else its free slot.
+    #[inline(always)]
+    fn find(&self, hash: u32, key: &K) -> Result<usize, usize> {
+        let mask = self.slots.len() as u32 - 1;
+        let mut at = hash & mask;
+        loop {
+            let slot = self.slots[at as usize];
+            let entry = (slot & mask).wrapping_sub(1) as usize;
+            if slot == 0 {
+                return Err(at as usize);
+            } else if (slot ^ hash) <= mask && self.entries[entry].key == *key {
+                return Ok(entry);
+            }
+            at = (at + 1) & mask;
+        }
+    }
+
+    /// Brings in what finding these will need. Nothing here branches on what it loads.
+    #[inline(never)]
+    fn load(&self, hashes: &[u32]) {
+        let mask = self.slots.len() as u32 - 1;
+        let slot = |at: u32| self.slots[(at & mask) as usize];
+        black_box(hashes.iter().fold(0, |all, hash| all ^ slot(*hash)));
+        let likely = hashes.iter().map(|&hash| {
+            let (first, second) = (slot(hash), slot(hash.wrapping_add(1)));
+            let slot = std::hint::select_unpredictable((first ^ hash) <= mask, first, second);
+            let number = std::hint::select_unpredictable((slot ^ hash) <= mask, slot & mask, 0);
+            &self.entries[(number - u32::from(number > 0)) as usize]
+        });
+        black_box(likely.fold(0, |all, entry| all ^ entry.hash ^ u32::from(touch(&entry.key))));
+    }
+}
+
+#[inline]
+fn slot(hash: u32, number: usize, slots: usize) -> u32 {
+    hash & !(slots as u32 - 1) | number as u32
+}
+
+fn index(hashes: impl Iterator<Item = u32>, len: usize) -> Vec<u32> {
+    let mut slots = vec![0; len];
+    for (number, hash) in (1..).zip(hashes) {
+        let mut at = hash as usize & (len - 1);
+        while slots[at] != 0 {
+            at = (at + 1) & (len - 1);
+        }
+        slots[at] = slot(hash, number, len);
+    }
+    slots
+}
