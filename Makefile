@@ -3,11 +3,11 @@
 # Host crates are the workspace's default members. These are built apart from them, so that their
 # dependencies' features never cause a rebuild of Wasmtime.
 GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples
-TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests
+TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job
+SUITE := -p nmhost-suite
 
 LINTERS := target/linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
-PYTHON_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env python3' -- ':!*.py')
 
 .PHONY: demo test bench lint release wasip1 wasip2
 .NOTPARALLEL:
@@ -20,6 +20,7 @@ test: wasip1 wasip2
 	cargo build --locked --all-targets
 	cargo test --locked
 	cargo test --locked $(GUESTS)
+	cargo test --locked $(SUITE)
 
 bench: release
 	tests/bench/run
@@ -27,12 +28,11 @@ bench: release
 lint: wasip1 $(LINTERS)/installed
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --all-targets $(GUESTS) -- -D warnings
+	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(LINTERS)/bin/ruff check tests
 	$(LINTERS)/bin/ruff format --check tests
-	for script in $(PYTHON_SCRIPTS); do \
-	  MYPYPATH=$$(dirname $$script) $(LINTERS)/bin/mypy --config-file tests/mypy.ini $$script || exit; done
+	$(LINTERS)/bin/mypy --config-file tests/mypy.ini
 	shellcheck $(SHELL_SCRIPTS)
 
 release: wasip1

@@ -1,0 +1,65 @@
+//! The tests' Spark jobs. The first argument picks one.
+
+mod closures;
+mod failures;
+mod operators;
+
+use std::io::BufRead;
+use std::time::Duration;
+use std::{env, fs, io, thread};
+
+use nmhost_sdk::SparkContext;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Result {
+    let arguments = Vec::from_iter(env::args().skip(1));
+    let words = Vec::from_iter(arguments.iter().map(String::as_str));
+    if words == ["no-context"] {
+        thread::sleep(Duration::from_secs(3600));
+    }
+    let sc = SparkContext::new()?;
+    match words[..] {
+        ["closures"] => closures::run_on_two_executors(&sc)?,
+        ["forks"] => closures::show_what_forks_inherit(&sc)?,
+        ["actions", count] => closures::run_small_actions(&sc, count.parse()?)?,
+        ["operators", seeds, most] => operators::compare(&sc, seeds.parse()?, most.parse()?)?,
+        ["settings", key] => println!("{:?} {:?}", SparkContext::class(), sc.conf(key)),
+        ["fail", how] => failures::fail(&sc, how)?,
+        ["echo", name, ref rest @ ..] => {
+            println!("{rest:?}\n{:?}", env::var(name));
+            println!("{}", in_a_task(&sc, || format!("{:?}", env::var(name)))?);
+        }
+        ["count-lines", ref paths @ ..] => {
+            for path in paths {
+                println!("{}", sc.text_file(path).count()?);
+            }
+        }
+        ["cat", ref paths @ ..] => {
+            for path in paths {
+                let text = fs::read_to_string(path)?;
+                assert_eq!(in_a_task(&sc, || fs::read_to_string(path).unwrap())?, text);
+                print!("{text}");
+            }
+        }
+        ["shout"] => {
+            println!("reading");
+            for line in io::stdin().lock().lines() {
+                let line = line?;
+                println!("{}", in_a_task(&sc, || line.to_uppercase())?);
+            }
+        }
+        ["spin-in-tasks"] => {
+            println!("spinning");
+            sc.parallelize(vec![0, 1], 2)
+                .filter(|_| (0u64..).any(|n| std::hint::black_box(n) == u64::MAX))
+                .count()?;
+        }
+        _ => panic!("no such job: {arguments:?}"),
+    }
+    Ok(())
+}
+
+fn in_a_task(sc: &SparkContext, work: impl Fn() -> String + Sync) -> Result<String> {
+    Ok(sc.parallelize(vec![()], 1).map(|()| work()).collect()?.remove(0))
+}

@@ -1,0 +1,61 @@
+//! Starting and stopping clusters.
+
+use std::process::Command;
+
+use nmhost_cluster::{Signal, eventually};
+
+use crate::support::{KEPT, ROOT, Submit, binary, cluster_of, files_under, holds};
+
+const SANDBOX: &str = "--sandbox --listen 127.0.0.1:0 --web 127.0.0.1:0 --state-dir state --memory 8g";
+
+#[test]
+fn a_sandbox_is_a_whole_cluster_and_stops_cleanly() {
+    let (folder, _) = cluster_of(0);
+    for (options, nodes, signal) in [("", 1, Signal::Interrupt), ("--nodes 3", 3, Signal::Terminate)] {
+        let mut sandbox = folder.outsider().command(SANDBOX).words(options).spawn();
+        let ready = sandbox.next_line();
+        assert!(ready.starts_with("ready"), "{ready}");
+        let admin = folder.client("state/admin.toml");
+        assert_eq!(admin.nodes().len(), nodes);
+        admin.command("example --deploy-mode cluster tasks 10").run().success().prints("10\n");
+        sandbox.signal(signal);
+        sandbox.wait().success().prints(&format!("{ready}\n"));
+    }
+}
+
+#[test]
+fn a_state_folder_serves_one_daemon_at_a_time() {
+    let (cluster, _) = cluster_of(0);
+    let second = cluster.outsider().command("rm --listen 127.0.0.1:0 --web 127.0.0.1:0 --state-dir");
+    assert_ne!(second.arg(cluster.state_dir()).run().prints("").says(&["--state-dir"]).code, 0);
+    assert!(cluster.admin().nodes().is_empty());
+}
+
+#[test]
+fn a_node_that_stops_or_goes_silent_is_reported() {
+    let (mut cluster, alice) = cluster_of(3);
+    cluster.node_mut(0).signal(Signal::Terminate);
+    cluster.node_mut(1).signal(Signal::Pause);
+    eventually(|| {
+        let reports = alice.nodes();
+        let state =
+            |id| reports.iter().find(|report| report["id"] == id).and_then(|report| report["state"].as_str());
+        let states = Vec::from_iter(cluster.nodes().iter().map(|node| state(node.id())));
+        holds(states == ["SHUTDOWN", "LOST", "RUNNING"].map(Some), states)
+    });
+    alice.shell("--num-containers 2", "echo").run().success().prints("[]\n[]\n");
+}
+
+#[test]
+fn the_demo_counts_words_and_cleans_up() {
+    let temporary = tempfile::tempdir().unwrap();
+    let demo = Command::new(format!("{ROOT}/tests/demo"))
+        .env("NMHOST", binary())
+        .env("NMHOST_COMPILE_CACHE", format!("{KEPT}/compiled"))
+        .env("TMPDIR", temporary.path())
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [&demo.stdout, &demo.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(demo.status.success() && stdout.contains(" distinct words, "), "{stdout}\n{stderr}");
+    assert_eq!(files_under(temporary.path()), [""; 0].map(std::path::PathBuf::from));
+}

@@ -1,0 +1,21 @@
+//! nmhost as its users meet it: real processes, real guests, and only what can be seen from outside.
+//!
+//! The binary is `$NMHOST`, or else `target/debug/nmhost`, which `make test` builds first. The guests are
+//! built from `tests/guests` on first use.
+
+mod bad_input;
+mod closures;
+mod confinement;
+mod daemons;
+mod failures;
+mod folders;
+mod hostile_masters;
+mod jobs;
+mod kill;
+mod limits;
+mod localization;
+mod operators;
+mod shell;
+mod support;
+mod trust;
+mod web;
