@@ -20,8 +20,10 @@ fn main() {
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     // The outer cargo has its own folder locked. This one lies beside the profiles', which share it.
     let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("embedded");
+    let profile =
+        if env::var("PROFILE").is_ok_and(|profile| profile == "release") { "guest" } else { "guest-dev" };
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets it"));
-    cargo.current_dir(workspace).args(["build", "--locked", "--profile", "guest", "--target", TARGET]);
+    cargo.current_dir(workspace).args(["build", "--locked", "--profile", profile, "--target", TARGET]);
     cargo
         .args(GUESTS.iter().flat_map(|(package, _)| ["--package", package]))
         .arg("--target-dir")
@@ -39,7 +41,7 @@ fn main() {
     }
     for (package, variable) in GUESTS {
         let name = format!("{package}.wasm");
-        std::fs::copy(target_dir.join(TARGET).join("guest").join(&name), out_dir.join(&name))
+        std::fs::copy(target_dir.join(TARGET).join(profile).join(&name), out_dir.join(&name))
             .expect("it was built");
         println!("cargo::rustc-env={variable}={}", out_dir.join(name).display());
     }
