@@ -116,5 +116,7 @@ async fn run(mut command: Command) -> io::Result<(std::process::ExitStatus, Stri
 }
 
 fn is_out_of_memory(signal: Option<i32>, report: &str) -> bool {
-    signal == Some(libc::SIGKILL) || report.contains("memory allocation") || report.contains("out of memory")
+    // Threads' stacks count against the limit too.
+    let signs = ["memory allocation", "out of memory", "ThreadPoolBuildError", "failed to spawn thread"];
+    signal == Some(libc::SIGKILL) || signs.iter().any(|sign| report.contains(sign))
 }

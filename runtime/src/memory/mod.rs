@@ -11,7 +11,7 @@ mod stacks;
 pub(crate) use creator::{Creator, SharedHeap, with_heap};
 pub(crate) use heap::Heap;
 pub(crate) use mapping::FileView;
-pub(crate) use region::GUARD;
+pub(crate) use region::{GUARD, HUGE_PAGE};
 pub(crate) use stacks::Stacks;
 
 /// All that a wasm32 instance can address.

@@ -15,7 +15,7 @@ use crate::limits::Charge;
 
 /// Inaccessible bytes after the 4 GiB. Compiled code relies on them in place of bounds checks.
 pub(crate) const GUARD: usize = 32 << 20;
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const REPLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED).union(MapFlags::NORESERVE);
 

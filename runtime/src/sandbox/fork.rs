@@ -4,6 +4,7 @@
 //! The memory is used again: the pages that the last fork wrote are put back, which costs far less
 //! than mapping and faulting them anew.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,12 +15,12 @@ use super::ending::Finished;
 use super::{Container, ForkStart, State};
 use crate::compile::Core;
 use crate::limits::Charge;
-use crate::memory::{Heap, SharedHeap, WASM_PAGE};
+use crate::memory::{HUGE_PAGE, Heap, SharedHeap, WASM_PAGE};
 use crate::wasi::p1;
 use crate::{LimitExceeded, Snapshot};
 
 /// The zeroed memory that a fork starts with above its snapshot, so that a small task never grows.
-const ARENA: usize = 1 << 20;
+const ARENA: RangeInclusive<usize> = 256 << 10..=1 << 20;
 const COUNT_INTERVAL: Duration = Duration::from_millis(10);
 /// Counting copies takes at most this fraction of a fork's time.
 const COUNT_COST: u32 = 50;
@@ -56,7 +57,9 @@ pub(super) async fn run(
     else {
         return Finished::failed("the snapshot is not of this module");
     };
-    let size = most.min(snapshot.len() + ARENA);
+    // Ending where a huge page begins lets a large task have those from its first growth.
+    let boundary = (snapshot.len() + ARENA.start()).next_multiple_of(HUGE_PAGE);
+    let size = most.min(boundary).min(snapshot.len() + ARENA.end());
     let _arena = match container.memory.charge((size - snapshot.len()) as u64) {
         Ok(charge) => charge,
         Err(exceeded) => return Finished::early(exceeded.into()),

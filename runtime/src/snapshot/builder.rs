@@ -78,7 +78,8 @@ impl Builder {
         let chunk = Arc::make_mut(&mut self.chunks[index]);
         chunk.last_change = self.header.generation;
         for page in &self.staged_at {
-            chunk.changed_in[page % CHUNK_PAGES] = self.header.generation;
+            let before = std::mem::replace(&mut chunk.changed_in[page % CHUNK_PAGES], self.header.generation);
+            chunk.used += usize::from(before == 0);
         }
         if self.staged.len() >= DENSE || overlay_is_full {
             self.write_chunk(index)?;
@@ -141,10 +142,13 @@ impl Builder {
     /// change every time are not counted, since they would be back in the next overlay.
     fn overlay_is_a_burden(&self, carried: usize) -> bool {
         let pages = self.overlay_pages();
-        let used =
-            |chunk: &Arc<Chunk>| chunk.changed_in.iter().filter(|generation| **generation != 0).count();
-        let rewrite =
-            || self.chunks.iter().filter(|chunk| !chunk.overlay.is_empty()).map(used).sum::<usize>();
+        let rewrite = || {
+            self.chunks
+                .iter()
+                .filter(|chunk| !chunk.overlay.is_empty())
+                .map(|chunk| chunk.used)
+                .sum::<usize>()
+        };
         pages > SMALL_OVERLAY
             && (self.carried.is_none() || pages > self.max_overlay() || carried > WRITE_COST * rewrite())
     }

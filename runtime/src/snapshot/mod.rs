@@ -60,6 +60,8 @@ pub(crate) struct Chunk {
     /// The generation in which each page last changed; 0 for one that has always been zero.
     changed_in: [u64; CHUNK_PAGES],
     last_change: u64,
+    /// How many pages have ever changed.
+    used: usize,
 }
 
 /// A sparse, unnamed file that holds some chunks, each at its address in memory.
@@ -79,7 +81,7 @@ impl PartialEq for Layer {
 
 impl Chunk {
     const EMPTY: Self =
-        Self { layer: None, overlay: BTreeMap::new(), changed_in: [0; CHUNK_PAGES], last_change: 0 };
+        Self { layer: None, overlay: BTreeMap::new(), changed_in: [0; CHUNK_PAGES], last_change: 0, used: 0 };
 
     /// The overlay's pages, by their offsets in the chunk.
     pub fn overlay(&self) -> impl Iterator<Item = (usize, &[u8])> {

@@ -91,6 +91,10 @@ async fn a_compile_is_ended_at_its_memory_limit() {
     let error = node.try_load(&costly_module(), || ()).await.unwrap_err().to_string();
     assert!(error.contains(&format!("more than the limit of {mebibytes} MiB")), "{error}");
     node.try_load(&module(""), || ()).await.unwrap();
+
+    let too_little_for_threads = Node::with(None, CompilerConfig { memory: MIB, ..compiler() });
+    let error = too_little_for_threads.try_load(&module(""), || ()).await.unwrap_err().to_string();
+    assert!(error.contains("more than the limit of 1 MiB"), "{error}");
 }
 
 #[tokio::test]

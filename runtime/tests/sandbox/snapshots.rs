@@ -144,7 +144,10 @@ async fn check_fork(
     model: &[u8],
     random: &mut ChaCha12Rng,
 ) {
-    let (mut fork, mut model) = (Puppet::fork(on, program, snapshot, 0), [model, &vec![0; 1 << 20]].concat());
+    let (mut fork, mut model) = (Puppet::fork(on, program, snapshot, 0), model.to_vec());
+    let size = fork.call("size", &[]).await as usize * PAGE;
+    assert!((256 << 10..=1 << 20).contains(&(size - model.len())));
+    model.resize(size, 0);
     assert!(holds(&mut fork, &model).await, "a fork of {snapshot:?} differs");
     scribble(&mut fork, &mut model, random).await;
     assert!(matches!(fork.end().await, Outcome::Returned));
