@@ -2,6 +2,7 @@
 
 # Host crates are the workspace's default members. These are built apart from them, so that their
 # dependencies' features never cause a rebuild of Wasmtime.
+HOSTS := -p nmhost -p nmhost-runtime -p nmhost-scheduler -p nmhost-protocol -p nmhost-cluster
 GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples
 TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job
 SUITE := -p nmhost-suite
@@ -9,14 +10,14 @@ SUITE := -p nmhost-suite
 LINTERS := target/linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
 
-.PHONY: demo test bench lint release wasip1 wasip2
+.PHONY: demo test bench lint release wasip1 wasip2 seaweedfs
 .NOTPARALLEL:
 
 demo: release
 	@tests/demo
 
 # `build --all-targets` gives the suite its binary with the features that `test` uses.
-test: wasip1 wasip2
+test: wasip1 wasip2 seaweedfs
 	cargo build --locked --all-targets
 	cargo test --locked
 	cargo test --locked $(GUESTS)
@@ -27,7 +28,7 @@ bench: release
 
 lint: wasip1 $(LINTERS)/installed
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets $(HOSTS) -p nmhost-fuzz -- -D warnings
 	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(LINTERS)/bin/ruff check tests
@@ -44,6 +45,12 @@ wasip1:
 # Without it the suite leaves out its tests of components, and says so. In CI they fail.
 wasip2:
 	rustup target add wasm32-wasip2 || echo "WARNING: no wasm32-wasip2 target, so WASI 0.2 programs are NOT TESTED" >&2
+
+# The S3 server. Without it the suite leaves out its tests of S3, and says so. In CI they fail.
+seaweedfs:
+	command -v weed || test -x target/seaweedfs/bin/weed \
+	  || micromamba create --yes --quiet --prefix $(CURDIR)/target/seaweedfs --channel conda-forge seaweedfs=4.18 \
+	  || echo "WARNING: no SeaweedFS, and micromamba could not install it, so S3 is NOT TESTED" >&2
 
 $(LINTERS)/installed: tests/linters.txt
 	python3 -m venv $(LINTERS)

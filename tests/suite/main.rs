@@ -15,6 +15,7 @@ mod kill;
 mod limits;
 mod localization;
 mod operators;
+mod s3;
 mod shell;
 mod support;
 mod trust;

@@ -3,6 +3,7 @@
 pub mod archives;
 pub mod guests;
 mod neighbour;
+pub mod s3;
 pub mod text;
 
 use std::path::{Path, PathBuf};

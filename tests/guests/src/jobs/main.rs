@@ -42,6 +42,18 @@ fn main() -> Result {
                 print!("{text}");
             }
         }
+        ["save", path, count, partitions, how] => {
+            let count = count.parse()?;
+            let mut numbers = sc.range(0..count, partitions.parse()?);
+            if how == "after-an-empty-part" {
+                numbers = sc.range(0..0, 1).union(&numbers);
+            }
+            let checked = numbers.map(|number| {
+                assert!(how != "fail" || number + 1 < count, "the last item is bad");
+                number
+            });
+            checked.save_as_text_file(path)?;
+        }
         ["shout"] => {
             println!("reading");
             for line in io::stdin().lock().lines() {
