@@ -16,12 +16,19 @@ pub struct Writer {
     sections: Vec<Vec<u8>>,
     frame: usize,
     written: u64,
+    longest_frame: usize,
 }
 
 impl Writer {
     pub fn new(sections: u32) -> Self {
         let frame = (memory::total() / 16 / sections.max(1) as usize).clamp(MIN_FRAME, MAX_FRAME);
-        Self { handle: None, sections: vec![Vec::new(); sections as usize], frame, written: 0 }
+        Self {
+            handle: None,
+            sections: vec![Vec::new(); sections as usize],
+            frame,
+            written: 0,
+            longest_frame: 0,
+        }
     }
 
     /// Writes a block of one section.
@@ -56,6 +63,11 @@ impl Writer {
         self.written
     }
 
+    /// Of those that the host has been given. No record is longer.
+    pub fn longest_frame(&self) -> usize {
+        self.longest_frame
+    }
+
     pub fn finish(mut self) -> Block {
         (0..self.sections.len() as u32).for_each(|section| self.flush(section));
         sys::finish_block(self.handle()).unwrap_or_else(fail_on)
@@ -82,6 +94,7 @@ impl Writer {
         bytes[4..HEADER].copy_from_slice(&task::with(|task| task.order.partition).to_le_bytes());
         sys::write(handle, section, bytes).unwrap_or_else(fail_on);
         self.written += bytes.len() as u64;
+        self.longest_frame = self.longest_frame.max(length);
         bytes.clear();
         bytes.shrink_to(4 * self.frame);
     }

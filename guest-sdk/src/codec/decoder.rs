@@ -108,14 +108,14 @@ impl<'de> Decoder<'de> {
     }
 
     #[inline]
-    fn map<V: Visitor<'de>, const OPEN: bool>(&mut self, mut left: usize, visitor: V) -> Result<V::Value> {
-        let value = visitor.visit_map(Items::<OPEN> { decoder: self, left: &mut left })?;
-        self.finish::<OPEN>(left).map(|()| value)
+    fn map<V: Visitor<'de>>(&mut self, mut left: usize, visitor: V) -> Result<V::Value> {
+        let value = visitor.visit_map(Items::<true> { decoder: self, left: &mut left })?;
+        self.finish::<true>(left).map(|()| value)
     }
 
     #[inline]
     fn finish<const OPEN: bool>(&mut self, left: usize) -> Result<()> {
-        if left == 0 || OPEN && self.tag_is(tag::END) { Ok(()) } else { Err(unread()) }
+        if left == 0 || OPEN && left == UNTIL_END && self.tag_is(tag::END) { Ok(()) } else { Err(unread()) }
     }
 
     /// On a copy, so that the quick paths can keep the decoder in registers.
@@ -144,7 +144,7 @@ impl<'de> Decoder<'de> {
         } else if let Some(len) = self.header(tag::SHORT_STR, tag::LAST_SHORT_STR, tag::STR)? {
             return visitor.visit_borrowed_str(self.text(len)?);
         } else if let Some(len) = self.header(tag::SHORT_SEQ, tag::LAST_SHORT_SEQ, tag::SEQ)? {
-            return self.seq::<V, false>(len, visitor);
+            return self.seq::<V, true>(len, visitor);
         }
         match self.array::<1>()?[0] {
             tag::NEGATIVE => visitor.visit_i64(!self.expect_number::<i64>()?),
@@ -159,9 +159,9 @@ impl<'de> Decoder<'de> {
             tag::NONE => visitor.visit_none(),
             tag::SOME => visitor.visit_some(self),
             tag::BYTES => visitor.visit_borrowed_bytes(self.expect_number().and_then(|len| self.bytes(len))?),
-            tag::MAP => self.expect_number().and_then(|len| self.map::<V, false>(len, visitor)),
-            tag::OPEN_SEQ => self.seq::<V, true>(1, visitor),
-            tag::OPEN_MAP => self.map::<V, true>(1, visitor),
+            tag::MAP => self.expect_number().and_then(|len| self.map(len, visitor)),
+            tag::OPEN_SEQ => self.seq::<V, true>(UNTIL_END, visitor),
+            tag::OPEN_MAP => self.map(UNTIL_END, visitor),
             _ => Err(damaged()),
         }
     }
@@ -282,7 +282,11 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 }
 
-/// For an `OPEN` collection, `left` is 1 until its end has been taken.
+/// What is left of a collection that has no length.
+const UNTIL_END: usize = usize::MAX;
+
+/// With `OPEN`, `left` may be [`UNTIL_END`]. Only the quick paths go without, so they have a visitor's code to
+/// themselves, and it is inlined.
 struct Items<'a, 'de, const OPEN: bool> {
     decoder: &'a mut Decoder<'de>,
     left: &'a mut usize,
@@ -291,17 +295,18 @@ struct Items<'a, 'de, const OPEN: bool> {
 impl<'de, const OPEN: bool> Items<'_, 'de, OPEN> {
     #[inline(always)]
     fn next<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
-        if *self.left == 0 || OPEN && self.decoder.tag_is(tag::END) {
+        let open = OPEN && *self.left == UNTIL_END;
+        if *self.left == 0 || open && self.decoder.tag_is(tag::END) {
             *self.left = 0;
             return Ok(None);
         }
-        *self.left -= usize::from(!OPEN);
+        *self.left -= usize::from(!open);
         seed.deserialize(&mut *self.decoder).map(Some)
     }
 
     #[inline]
     fn hint(&self) -> Option<usize> {
-        (!OPEN).then_some((*self.left).min(self.decoder.rest.len()))
+        (*self.left != UNTIL_END).then_some((*self.left).min(self.decoder.rest.len()))
     }
 }
 

@@ -55,7 +55,7 @@ pub fn encode<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) -> Result<(
 }
 
 /// Takes one value off the front of `bytes`, or leaves them as they were.
-#[inline]
+#[inline(always)]
 pub fn decode<'de, T: Serialize + Deserialize<'de>>(bytes: &mut &'de [u8]) -> Result<T, Error> {
     let mut decoder = decoder::Decoder { rest: bytes, guessed: false };
     let value = T::deserialize(&mut decoder)

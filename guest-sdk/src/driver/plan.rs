@@ -13,7 +13,7 @@ use crate::rdd::{Link, Node};
 use crate::task::stack::ADVICE;
 
 /// Operators within a stage call each other, so each takes stack.
-pub const MAX_DEPTH: u32 = 5000;
+pub const MAX_DEPTH: u32 = 4000;
 
 pub struct Plan<'a> {
     pub last: StagePlan,

@@ -64,6 +64,7 @@ impl<M: Memory> Arena<M> {
         let [base, end] =
             [snapshot_pages, self.memory.pages()].map(|pages| pages.min(u32::MAX / PAGE) * PAGE);
         (self.slabs, self.chunks) = (Slabs::EMPTY, Chunks::EMPTY);
+        self.chunks.huge = true;
         if base < end {
             self.chunks.add(&mut self.memory, base, end);
         }

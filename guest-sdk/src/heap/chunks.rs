@@ -20,6 +20,7 @@ const TRIES: usize = 8;
 /// Growing is a call to the host, but all that is grown is charged. So it goes in steps between these.
 const LEAST_GROWTH: u32 = 256 << 10;
 const MOST_GROWTH: u32 = 2 << 20;
+const HUGE_PAGE: u32 = 2 << 20;
 
 pub struct Chunks {
     /// Free chunks, in two bins to each power of two.
@@ -30,6 +31,8 @@ pub struct Chunks {
     end: Address,
     untouched: Address,
     grown: u32,
+    /// Whether to grow to the end of a huge page. One that is touched before it is whole stays small pages.
+    pub huge: bool,
 }
 
 /// No size is above `i32::MAX`, as in every layout on wasm32.
@@ -46,8 +49,15 @@ fn gap_to_align(at: Address, align: u32) -> u32 {
 }
 
 impl Chunks {
-    pub const EMPTY: Self =
-        Self { bins: [List::EMPTY; 64], occupied_bins: 0, top: 0, end: 0, untouched: 0, grown: 0 };
+    pub const EMPTY: Self = Self {
+        bins: [List::EMPTY; 64],
+        occupied_bins: 0,
+        top: 0,
+        end: 0,
+        untouched: 0,
+        grown: 0,
+        huge: false,
+    };
 
     /// From here up, the memory is still zero.
     pub fn untouched(&self) -> Address {
@@ -124,7 +134,8 @@ impl Chunks {
     fn grow(&mut self, memory: &mut impl Memory, bytes: u32) -> bool {
         let least = bytes.div_ceil(PAGE);
         let ample = least.max((self.grown / 8).clamp(LEAST_GROWTH, MOST_GROWTH) / PAGE);
-        let grown = [ample, least].into_iter().find_map(|pages| {
+        let round = (memory.pages() + ample).next_multiple_of(if self.huge { HUGE_PAGE / PAGE } else { 1 });
+        let grown = [round - memory.pages(), ample, least].into_iter().find_map(|pages| {
             // The last page stays unused, so that the end has an address.
             (memory.pages() + pages <= u32::MAX / PAGE).then(|| memory.grow(pages))?.zip(Some(pages))
         });

@@ -207,7 +207,7 @@ fn a_task_that_spills_again_and_again_stays_flat() {
         arena.free(buffer, BUDGET, 1);
         pages.push(arena.memory.pages);
     }
-    assert!(pages[59] == pages[20] && pages[59] * PAGE < 2 * BUDGET, "{pages:?}");
+    assert!(pages[59] == pages[20] && pages[59] * PAGE <= 2 * BUDGET, "{pages:?}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::rdd::Partitioning;
 use crate::spill::aggregate::{self, Combine};
+use crate::spill::map_side::combine_partly;
 use crate::{Data, Key, Rdd};
 
 pub(super) struct Reducing<F>(pub F);
@@ -72,7 +73,7 @@ impl<'a, K: Key, V: 'a> Rdd<'a, (K, V)> {
     }
 
     /// Like [`reduce_by_key`](Self::reduce_by_key), from `zero`. That enters once for each key and partition,
-    /// and more often if memory is short, so it should change nothing.
+    /// and more often if keys are many, so it should change nothing.
     ///
     /// ```
     /// # let sc = nmhost_sdk::SparkContext::new()?;
@@ -148,8 +149,7 @@ impl<'a, K: Key, V: 'a> Rdd<'a, (K, V)> {
             self.narrow(operator, move |_, pairs| aggregate::combine(pairs, rule.clone()))
         } else {
             let early = rule.clone();
-            let partly =
-                self.narrow(operator, move |_, pairs| aggregate::combine_partly(pairs, early.clone()));
+            let partly = self.narrow(operator, move |_, pairs| combine_partly(pairs, early.clone()));
             partly
                 .place(operator, &target)
                 .narrow(operator, move |_, pairs| aggregate::merge::<K, V, C>(pairs, rule.clone()))

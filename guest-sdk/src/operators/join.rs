@@ -77,7 +77,7 @@ impl<'a, K: Key + Clone, V: Data + Clone> Rdd<'a, (K, V)> {
     ) -> Rdd<'a, (K, R)> {
         let groups = self.cogrouped(operator, other, self.target(&[other.layout()]));
         let rows = groups.narrow(operator, move |_, groups| {
-            groups.flat_map(move |(key, (left, right))| {
+            groups.expand(move |(key, (left, right))| {
                 rows(left, right).filter_map(choose).map(move |row| (key.clone(), row))
             })
         });

@@ -24,7 +24,7 @@ impl<'a, T: 'a> Rdd<'a, T> {
     /// ```
     #[track_caller]
     pub fn flat_map<I: IntoIterator + 'a>(&self, f: impl Fn(T) -> I + Send + Sync + 'a) -> Rdd<'a, I::Item> {
-        self.narrow_with("flat_map", f, |f, items| items.flat_map(move |item| f(item)))
+        self.narrow_with("flat_map", f, |f, items| items.expand(move |item| f(item)))
     }
 
     /// Keeps the items that pass.

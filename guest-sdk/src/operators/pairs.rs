@@ -59,7 +59,7 @@ impl<'a, K: 'a, V: 'a> Rdd<'a, (K, V)> {
         K: Clone,
     {
         let pairs = self.narrow_with("flat_map_values", f, |f, pairs| {
-            pairs.flat_map(move |(key, value)| f(value).into_iter().map(move |value| (key.clone(), value)))
+            pairs.expand(move |(key, value)| f(value).into_iter().map(move |value| (key.clone(), value)))
         });
         pairs.placed_like(self)
     }

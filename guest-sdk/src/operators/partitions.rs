@@ -83,7 +83,8 @@ impl<'a, T: 'a> Rdd<'a, T> {
     }
 
     /// Makes the next operator that shuffles give this many partitions. It stands for the count that is
-    /// such an operator's last argument in Spark.
+    /// such an operator's last argument in Spark. It carries through maps and filters, but not through a
+    /// union, a zip or a coalesce.
     ///
     /// ```
     /// # let sc = nmhost_sdk::SparkContext::new()?;

@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 use crate::random::Random;
 use crate::rdd::{Partitioning, Router, read_shuffle, saturate};
 use crate::spill::sort::{Direction, sort};
-use crate::task::{fail_for_good, memory::Allowance};
+use crate::task::fail_for_good;
+use crate::task::memory::{self, Allowance};
 use crate::{Data, Items, Partitioner, Rdd, codec};
 
 /// Ranges then differ by about a twentieth.
@@ -83,9 +84,16 @@ fn sample<K: Data, V>(
 }
 
 /// The last key of each range but the last. A very common key leaves the ranges after its own empty.
-fn choose<K: Data + Ord>(samples: Items<'_, (K, f64)>, ranges: u32, direction: Direction) -> Vec<K> {
-    let mut total = 0.0;
-    let sorted = sort(Items::new(samples.inspect(|(_, weight)| total += weight)), direction);
+fn choose<K: Data + Ord>(samples: Items<'_, (K, f64)>, mut ranges: u32, direction: Direction) -> Vec<K> {
+    let (mut total, mut longest, mut bytes) = (0.0, 1, Vec::new());
+    let samples = samples.inspect(|(key, weight)| {
+        bytes.clear();
+        codec::encode(key, &mut bytes).unwrap_or_else(fail_for_good);
+        (total, longest) = (total + weight, bytes.len().max(longest));
+    });
+    let sorted = sort(Items::new(samples), direction);
+    // Every task of the shuffle holds all the bounds, so huge keys get fewer.
+    ranges = ranges.min((memory::total() / 8 / longest).max(2) as u32);
     let (mut bounds, mut so_far) = (Vec::new(), 0.0);
     for (key, weight) in sorted {
         so_far += weight;

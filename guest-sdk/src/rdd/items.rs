@@ -1,7 +1,5 @@
 //! Operators are plain iterators, whose types are erased a batch at a time and not an item at a time.
 
-use std::ops::ControlFlow;
-
 use crate::heap::live_bytes;
 use crate::task::{self, scope::Scope};
 
@@ -33,20 +31,21 @@ impl<I: Iterator> Batches<I::Item> for Batching<I> {
     fn next_batch(&mut self) -> Vec<I::Item> {
         let Some(items) = &mut self.items else { return Vec::new() };
         task::stack::check();
-        let mut batch = Vec::with_capacity(self.len);
         let (len, limit) = (self.len, live_bytes().saturating_add(BATCH_HEAP_BYTES));
         self.len = (2 * len).min(const { BATCH_BYTES / (size_of::<I::Item>() + 1) + 1 });
-        let flow = self.scope.enter(|| {
-            items.try_for_each(|item| {
+        let (batch, more) = self.scope.enter(|| {
+            let mut batch = Vec::with_capacity(len);
+            // With the capacity known to suffice, the vector stays in registers.
+            while batch.len() < len.min(batch.capacity()) {
+                let Some(item) = items.next() else { return (batch, false) };
                 batch.push(item);
-                if batch.len() >= len || live_bytes() > limit {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
+                if std::mem::needs_drop::<I::Item>() && live_bytes() > limit {
+                    break;
                 }
-            })
+            }
+            (batch, true)
         });
-        if flow.is_continue() {
+        if !more {
             self.items = None;
         }
         batch
@@ -58,6 +57,23 @@ impl<'a, T> Items<'a, T> {
     pub(crate) fn new(items: impl Iterator<Item = T> + 'a) -> Self {
         let source = Box::new(Batching { items: Some(items), scope: Scope::current(), len: 1 });
         Self { batch: Default::default(), source }
+    }
+
+    /// Like `flat_map`, whose steps are not inlined when the inner iterator has much code.
+    pub(crate) fn expand<I: IntoIterator>(
+        mut self,
+        mut f: impl FnMut(T) -> I,
+    ) -> impl Iterator<Item = I::Item> {
+        let mut inner = None;
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(item) = inner.as_mut().and_then(I::IntoIter::next) {
+                    return Some(item);
+                }
+                inner = None;
+                inner = Some(f(self.next()?).into_iter());
+            }
+        })
     }
 
     /// Those of the next items that have been computed already, and at least one.

@@ -7,6 +7,7 @@ mod partitioner;
 mod shuffle;
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -87,12 +88,13 @@ struct Cache<T> {
     read: fn(Vec<BlockId>) -> Items<'static, T>,
 }
 
-struct Computed<'a, T> {
-    compute: Box<dyn Fn(u32) -> Items<'a, T> + Send + Sync + 'a>,
+struct Computed<'a, T, F> {
+    compute: F,
     cache: OnceLock<Cache<T>>,
+    borrows: PhantomData<&'a ()>,
 }
 
-impl<T> Body<T> for Computed<'_, T> {
+impl<'a, T, F: Fn(u32) -> Items<'a, T> + Send + Sync> Body<T> for Computed<'a, T, F> {
     fn compute<'s>(&self, partition: u32) -> Items<'s, T>
     where
         Self: 's,
@@ -105,7 +107,7 @@ impl<T> Body<T> for Computed<'_, T> {
     }
 }
 
-impl<T> Work for Computed<'_, T> {
+impl<'a, T, F: Fn(u32) -> Items<'a, T> + Send + Sync> Work for Computed<'a, T, F> {
     fn run(&self, partition: u32) -> Product {
         let cache = self.cache.get().expect("only a cached RDD is a stage");
         Product::Block((cache.write)((self.compute)(partition)))
@@ -121,7 +123,7 @@ impl<'a, T: 'a> Rdd<'a, T> {
         parents: Parents<'a>,
         compute: impl Fn(u32) -> Items<'a, T> + Send + Sync + 'a,
     ) -> Self {
-        let body = Arc::new(Computed { compute: Box::new(compute), cache: OnceLock::new() });
+        let body = Arc::new(Computed { compute, cache: OnceLock::new(), borrows: PhantomData });
         let node = Arc::new(Node::new(operator, partitions, parents, body.clone()));
         Self { body, node, partitioning: None, next_shuffle: None }
     }

@@ -12,8 +12,6 @@ use crate::{Data, Items, Key, hash};
 const FAN_OUT: u32 = 16;
 /// Keys that are still together after so many deals have equal hashes, and more would not part them.
 const MAX_DEALS: u32 = 8;
-/// Before a shuffle, a larger table costs more in cache misses and memory than it saves.
-const MAX_MAP_SIDE_BYTES: usize = 64 << 20;
 
 /// How the values `V` of one key become one `Combined`.
 pub trait Combine<V>: Send + Sync {
@@ -27,19 +25,6 @@ pub trait Combine<V>: Send + Sync {
     fn relieve<'t>(_: impl Iterator<Item = &'t mut Self::Combined>) {}
 }
 
-/// Combines ahead of a shuffle, where a key may come out more than once, so nothing has to spill.
-pub fn combine_partly<K: Key, V, C: Combine<V>>(
-    mut pairs: Items<'_, (K, V)>,
-    rule: Arc<C>,
-) -> impl Iterator<Item = (K, C::Combined)> {
-    let tables = std::iter::from_fn(move || {
-        let (mut table, allowance) = (Table::default(), Allowance::at_most(MAX_MAP_SIDE_BYTES));
-        table.fill(&mut pairs, &allowance, |value| rule.create(value), |sum, value| rule.add(sum, value));
-        (table.len() > 0).then_some(table)
-    });
-    tables.flat_map(Table::into_entries)
-}
-
 /// Gives each key once. A key's values are combined in the order that they came.
 pub fn combine<K: Key, V, C: Combine<V>>(
     pairs: Items<'_, (K, V)>,
@@ -49,7 +34,7 @@ pub fn combine<K: Key, V, C: Combine<V>>(
     with_spills(first, rule)
 }
 
-/// Like [`combine`], for the output of [`combine_partly`].
+/// Like [`combine`], for the output of [`combine_partly`](super::map_side::combine_partly).
 pub fn merge<K: Key, V, C: Combine<V>>(
     pairs: Items<'_, (K, C::Combined)>,
     rule: Arc<C>,
@@ -67,7 +52,7 @@ fn absorb<K: Key, I, V, C: Combine<V>>(
     add: impl Fn(C::Combined, I) -> C::Combined,
 ) -> Absorbed<K, C::Combined> {
     let (mut table, mut allowance, mut writer) = (Table::default(), Allowance::new(), None);
-    while table.fill(&mut pairs, &allowance, &create, &add) {
+    while table.fill(&mut pairs, &allowance, usize::MAX, &create, &add) {
         make_room::<K, V, C>(&mut table, &mut allowance, &mut writer, deals);
     }
     let Some(mut writer) = writer else { return Ok(table) };

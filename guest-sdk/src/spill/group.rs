@@ -182,6 +182,7 @@ impl Spilled {
 impl<V: Data> Iterator for SpilledValues<V> {
     type Item = V;
 
+    #[inline(never)]
     fn next(&mut self) -> Option<V> {
         loop {
             if let Some(value) = self.reader.as_mut().and_then(Reader::next) {

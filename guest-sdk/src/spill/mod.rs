@@ -3,6 +3,7 @@
 pub mod aggregate;
 mod bytes;
 pub mod group;
+pub mod map_side;
 pub mod sort;
 mod table;
 

@@ -36,7 +36,13 @@ pub fn sort<K: Data + Ord, V: Data>(
     direction: Direction,
 ) -> impl Iterator<Item = (K, V)> + use<K, V> {
     let (mut held, mut runs, mut allowance) = (Vec::new(), Vec::new(), Allowance::new());
-    let spill = |held| Spill::keep(Writer::write_all(sort_in_memory(held, direction)));
+    let mut longest = 0;
+    let mut spill = |held| {
+        let mut writer = Writer::new(1);
+        sort_in_memory(held, direction).for_each(|pair| writer.push(0, &pair));
+        longest = writer.longest_frame().max(longest);
+        Spill::keep(writer.finish())
+    };
     for pair in pairs {
         held.push(Some(pair));
         if allowance.is_spent() {
@@ -48,7 +54,8 @@ pub fn sort<K: Data + Ord, V: Data>(
         return Either::Left(sort_in_memory(held, direction));
     }
     runs.push(spill(held));
-    let fan_in = (Allowance::new().bytes() / Frames::BYTES).clamp(2, 256);
+    // A merge holds a frame of each run, and a record from it.
+    let fan_in = (Allowance::new().bytes() / Frames::BYTES.max(2 * longest)).clamp(2, 256);
     while runs.len() > fan_in {
         let merged = runs.chunks(fan_in).map(|runs| {
             let block = Writer::write_all(merge::<K, V>(runs, direction));

@@ -4,7 +4,7 @@
 //! other. So each kind of load is first done for the whole batch, where the waits overlap.
 
 use std::hash::BuildHasher;
-use std::hint::black_box;
+use std::hint::{black_box, select_unpredictable};
 
 use super::bytes::touch;
 use crate::hash::FastState;
@@ -20,6 +20,8 @@ pub struct Table<K, C> {
     /// slots, beneath the other bits of its hash.
     slots: Vec<u32>,
     entries: Vec<Entry<K, C>>,
+    /// How many have gone in.
+    pub pairs: u64,
 }
 
 struct Entry<K, C> {
@@ -31,7 +33,7 @@ struct Entry<K, C> {
 
 impl<K, C> Default for Table<K, C> {
     fn default() -> Self {
-        Self { slots: Vec::new(), entries: Vec::new() }
+        Self { slots: Vec::new(), entries: Vec::new(), pairs: 0 }
     }
 }
 
@@ -48,16 +50,18 @@ impl<K: Key, C> Table<K, C> {
         self.entries.into_iter().map(|entry| (entry.key, entry.value))
     }
 
-    /// Combines pairs in until the allowance is spent, and says whether it was.
+    /// Combines pairs in until the allowance is spent or there are `keys`, and says whether it stopped short.
     pub fn fill<V>(
         &mut self,
         pairs: &mut Items<'_, (K, V)>,
         allowance: &Allowance,
+        keys: usize,
         create: impl Fn(V) -> C,
         add: impl Fn(C, V) -> C,
     ) -> bool {
-        let mut hashes = Vec::new();
+        let (mut hashes, mut likely) = (Vec::new(), Vec::new());
         while let Some(batch) = pairs.batch() {
+            self.pairs += batch.len() as u64;
             hashes.clear();
             hashes.extend(batch.as_slice().iter().map(|(key, _)| FastState.hash_one(key) as u32));
             if 2 * (self.len() + hashes.len()) > self.slots.len() {
@@ -68,9 +72,10 @@ impl<K: Key, C> Table<K, C> {
                 );
             }
             if size_of_val(&self.entries[..]) > CACHED_BYTES {
-                self.load(&hashes);
+                self.load(&hashes, &mut likely);
             }
-            for (&hash, (key, value)) in hashes.iter().zip(batch) {
+            for &hash in &hashes {
+                let Some((key, value)) = batch.next() else { break };
                 match self.find(hash, &key) {
                     Ok(entry) => self.replace(entry, |sum| add(sum, value)),
                     Err(at) => {
@@ -78,7 +83,8 @@ impl<K: Key, C> Table<K, C> {
                         self.slots[at] = slot(hash, self.entries.len(), self.slots.len());
                     }
                 }
-                if allowance.is_spent() {
+                if allowance.is_spent() || self.len() >= keys {
+                    self.pairs -= batch.len() as u64;
                     return true;
                 }
             }
@@ -119,19 +125,23 @@ impl<K: Key, C> Table<K, C> {
         }
     }
 
-    /// Brings in what finding these will need. Nothing here branches on what it loads.
+    /// Brings in what finding these will need. The loops are short and do not branch on what they load, so that
+    /// the processor sees many loads at once.
     #[inline(never)]
-    fn load(&self, hashes: &[u32]) {
-        let mask = self.slots.len() as u32 - 1;
-        let slot = |at: u32| self.slots[(at & mask) as usize];
+    fn load(&self, hashes: &[u32], likely: &mut Vec<u32>) {
+        let (slots, entries, mask) = (&self.slots[..], &self.entries[..], self.slots.len() as u32 - 1);
+        let slot = |at: u32| slots[(at & mask) as usize];
         black_box(hashes.iter().fold(0, |all, hash| all ^ slot(*hash)));
-        let likely = hashes.iter().map(|&hash| {
+        likely.clear();
+        likely.extend(hashes.iter().map(|&hash| {
             let (first, second) = (slot(hash), slot(hash.wrapping_add(1)));
-            let slot = std::hint::select_unpredictable((first ^ hash) <= mask, first, second);
-            let number = std::hint::select_unpredictable((slot ^ hash) <= mask, slot & mask, 0);
-            &self.entries[(number - u32::from(number > 0)) as usize]
-        });
-        black_box(likely.fold(0, |all, entry| all ^ entry.hash ^ u32::from(touch(&entry.key))));
+            let slot = select_unpredictable((first ^ hash) <= mask, first, second);
+            let number = select_unpredictable((slot ^ hash) <= mask, slot & mask, 0);
+            number - u32::from(number > 0)
+        }));
+        let likely = || likely.iter().map(|entry| &entries[*entry as usize]);
+        black_box(likely().fold(0, |all, entry| all ^ entry.hash));
+        black_box(likely().fold(0, |all, entry| all ^ touch(&entry.key)));
     }
 }
 

@@ -88,6 +88,7 @@ pub fn with<R>(action: impl FnOnce(&mut Task) -> R) -> R {
 }
 
 /// The blocks that the master has given this task for a stage, if it is to read that stage.
+#[inline(never)]
 pub fn input(source: Source) -> Option<Vec<BlockId>> {
     with(|Task { order: TaskOrder { inputs, .. }, .. }| {
         Some(inputs[inputs.binary_search_by_key(&source, |(source, _)| *source).ok()?].1.clone())

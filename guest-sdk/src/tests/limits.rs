@@ -43,11 +43,11 @@ fn a_result_that_is_too_large_names_the_limit_the_call_and_the_alternative() -> 
 fn thousands_of_maps_or_unions_run_and_more_suggest_a_checkpoint() -> Result<()> {
     let sc = context();
     let (mut mapped, mut united) = (sc.range(0..2, 1), sc.range(0..1, 1));
-    for round in 0..4000 {
+    for round in 0..3900 {
         mapped = mapped.map(|n| n + 1);
         united = united.union(&if round % 1000 == 0 { sc.range(0..1, 1) } else { sc.empty_rdd() });
     }
-    assert_eq!((mapped.collect()?, united.count()?), (vec![4000, 4001], 5));
+    assert_eq!((mapped.collect()?, united.count()?), (vec![3900, 3901], 5));
     for _ in 0..100_000 {
         mapped = mapped.map(|n| n + 1);
     }

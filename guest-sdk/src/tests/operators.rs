@@ -308,6 +308,20 @@ fn one_key_larger_than_memory_is_grouped_and_joined_in_order() -> Result<()> {
 }
 
 #[test]
+fn values_are_combined_before_a_shuffle_where_that_pays() -> Result<()> {
+    let sc = context();
+    let shuffled = |keys: u64| {
+        let pairs = sc.range(0..400_000, 1).map(move |n| (crate::random::mix(n as u64) % keys, n));
+        let before = totals().shuffle_written_bytes;
+        assert_eq!(pairs.reduce_by_key(|a, b| a + b).values().sum()?, 400_000 * 399_999 / 2);
+        Ok::<_, crate::Error>(totals().shuffle_written_bytes - before)
+    };
+    let (few, many, unique) = (shuffled(100)?, shuffled(30_000)?, shuffled(1 << 24)?);
+    assert!(few < 2000 && many < unique * 6 / 10, "{few} {many} {unique}");
+    Ok(())
+}
+
+#[test]
 fn a_known_partitioner_saves_shuffles_and_tasks() -> Result<()> {
     let sc = context();
     let sums = sc.range(0..100, 3).key_by(|n| n % 7).reduce_by_key(|a, b| a + b);

@@ -10,6 +10,7 @@ use super::Scheduler;
 use super::placement::Launched;
 use super::stage::{Stage, State};
 use crate::messages::{Failure, LaunchId, Product, RddId, TaskReport};
+use crate::task::stack::ADVICE;
 
 /// A job fails when one input has been lost this often while one stage tried to read it.
 const MAX_LOSSES: u32 = 4;
@@ -86,6 +87,9 @@ impl Scheduler {
             Failure::Fetch { message, .. } => (message.clone(), false),
             Failure::Error(text) | Failure::Fatal(text) => (text.clone(), true),
             Failure::Exit(exit) if exit.cause == Cause::Limit => (format!("{exit}\n{TOO_LARGE}"), true),
+            Failure::Exit(exit) if exit.message.contains("stack overflowed") => {
+                (format!("{exit}\nIf the cause is a long chain of operators, {ADVICE}."), true)
+            }
             Failure::Exit(exit) => (exit.to_string(), !matches!(exit.cause, Cause::Lost | Cause::Killed)),
         };
         self.log_task(launched, Some(text.clone()), TaskMetrics::default());
