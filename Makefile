@@ -3,14 +3,15 @@
 # Host crates are the workspace's default members. These are built apart from them, so that their
 # dependencies' features never cause a rebuild of Wasmtime.
 HOSTS := -p nmhost -p nmhost-runtime -p nmhost-scheduler -p nmhost-protocol -p nmhost-cluster
-GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples
-TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job
+GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-sessions --features nmhost-sdk/parquet
+TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job
 SUITE := -p nmhost-suite
 
 LINTERS := target/linters
+ANALYSTS := target/analysts
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
 
-.PHONY: demo test bench lint release wasip1 wasip2 seaweedfs
+.PHONY: demo test test-formats bench lint release wasip1 wasip2 seaweedfs
 .NOTPARALLEL:
 
 demo: release
@@ -22,6 +23,13 @@ test: wasip1 wasip2 seaweedfs
 	cargo test --locked
 	cargo test --locked $(GUESTS)
 	cargo test --locked $(SUITE)
+	$(MAKE) test-formats
+
+# Exchanges files with DuckDB, pandas and pyarrow. If those cannot be installed it says so, and in CI it fails.
+test-formats: wasip1
+	if $(MAKE) $(ANALYSTS)/installed; then $(ANALYSTS)/bin/python tests/formats/exchange.py; else \
+	  echo "WARNING: DuckDB, pandas and pyarrow could not be installed, so files are NOT TESTED with them" >&2; \
+	  test -z "$$CI"; fi
 
 bench: release
 	tests/bench/run
@@ -55,4 +63,9 @@ seaweedfs:
 $(LINTERS)/installed: tests/linters.txt
 	python3 -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(ANALYSTS)/installed: tests/formats/analysts.txt
+	python3 -m venv $(ANALYSTS)
+	$(ANALYSTS)/bin/pip install --quiet --only-binary :all: --requirement $<
 	touch $@

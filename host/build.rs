@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
 
 const TARGET: &str = "wasm32-wasip1";
-const GUESTS: [(&str, &str); 2] =
-    [("nmhost-examples", "NMHOST_EXAMPLES_MODULE"), ("nmhost-shell", "NMHOST_SHELL_MODULE")];
+const GUESTS: [(&str, &str); 3] = [
+    ("nmhost-examples", "NMHOST_EXAMPLES_MODULE"),
+    ("nmhost-sessions", "NMHOST_SESSIONS_MODULE"),
+    ("nmhost-shell", "NMHOST_SHELL_MODULE"),
+];
 
 fn main() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is in a workspace");

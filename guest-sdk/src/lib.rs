@@ -53,9 +53,9 @@ mod tests;
 
 pub use self::accumulator::Accumulator;
 pub use self::context::{Broadcast, SparkContext};
-pub use self::data::{Data, Float, Key, Number, Text};
+pub use self::data::{Data, Date, Float, Key, Number, Text, Timestamp};
 pub use self::error::{Error, Result};
-pub use self::files::Input;
+pub use self::files::{Compression, Input, Output};
 pub use self::operators::{Job, Stats};
 pub use self::rdd::{Items, Partitioner, Rdd};
 pub use self::spill::group::{Group, GroupIter};

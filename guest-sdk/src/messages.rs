@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use nmhost_protocol::ByteBuf;
-use nmhost_protocol::abi::{Block, BlockId, Output, SnapshotId, Staged};
+use nmhost_protocol::abi::{Block, BlockId, Operation, Output, SnapshotId, Staged};
 use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
 use nmhost_protocol::{Exit, NodeId};
 use serde::{Deserialize, Serialize};
@@ -39,8 +39,8 @@ pub struct JobPlan {
     pub partitions: Range<u32>,
     pub snapshot: SnapshotId,
     pub snapshot_size: SnapshotSize,
-    /// The folder that the last stage's files are published as.
-    pub output: Option<String>,
+    /// Begins the folder that the last stage's files are published as.
+    pub output: Option<Operation>,
     pub max_result_bytes: u64,
 }
 

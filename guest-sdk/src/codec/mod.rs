@@ -3,7 +3,7 @@
 //! Each value starts with a tag byte, and fields and variants carry their names. Serde's `flatten`,
 //! `skip_serializing_if` and untagged or internally tagged enums need that, and a writer cannot tell when
 //! they are in play. Formats without tags refuse or misread them, and MessagePack merges `Some(None)` with
-//! `None`. One module writes and reads these bytes, so they have no version.
+//! `None`. Object files keep these bytes too, so a change to them needs a new version of those files.
 //!
 //! Serde reads an untagged enum as its first variant that fits. A value read that way is written again, and
 //! refused if that gives other bytes. Only variants that are written alike cannot be told apart.

@@ -1,8 +1,9 @@
-//! What items and keys must be, and two types made to be them.
+//! What items and keys must be, and some types made to be them.
 
 mod float;
 mod number;
 mod text;
+pub mod time;
 
 use std::hash::Hash;
 
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 pub use self::float::Float;
 pub use self::number::Number;
 pub use self::text::Text;
+pub use self::time::{Date, Timestamp};
 
 /// An item that can be shuffled, cached or collected: any owned type with serde's traits.
 #[diagnostic::on_unimplemented(

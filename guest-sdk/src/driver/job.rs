@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nmhost_protocol::abi::ErrorKind;
+use nmhost_protocol::abi::{ErrorKind, Operation};
 use nmhost_protocol::units::GIB;
 
 use super::plan::{Plan, plan};
@@ -24,7 +24,7 @@ pub struct Action<'a> {
     /// A new node, whose id names the job.
     pub last: Arc<Node<'a>>,
     pub partitions: Range<u32>,
-    pub output: Option<String>,
+    pub output: Option<Operation>,
     pub max_result_bytes: u64,
 }
 

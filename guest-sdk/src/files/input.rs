@@ -1,24 +1,22 @@
-//! Finds the files that a job means, and cuts them into partitions.
+//! What to read, and how.
 
-use std::ops::Range;
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use nmhost_protocol::abi::{ErrorKind, FileInfo};
-use nmhost_protocol::units::{KIB, MIB};
+use nmhost_protocol::units::MIB;
 
-use crate::rdd::{NO_PARTITIONS, share};
-use crate::{SparkContext, sys};
+use super::encoding::{self, Transcode};
+use super::find::find;
+use super::splits::{Piece, Splits};
+use crate::{Accumulator, Items, Rdd, SparkContext};
 
-/// Opening a file takes about as long as reading this much of one.
-const OPEN_COST: u64 = 4 * KIB;
-const MIN_SPLIT: u64 = 64 * KIB;
-const MAX_SPLIT: u64 = 32 * MIB;
-
-/// What to read. Any path converts to one.
+/// What to read, with the options for reading it. Any path converts to one.
 ///
 /// A path is a file, or a folder with all that is beneath it, except names that start with `_` or `.`. A path
 /// that exists is taken literally. Any other is a glob, with `?`, `*`, `**`, `[a-z]` and `{one,two}`.
-/// Files are read in the order of their paths, and are listed when the RDD is made.
+/// Files are read in the order of their paths, and are listed when the RDD is made. Those compressed with
+/// gzip, zstd or bzip2 are unpacked as they are read, each by one task.
 ///
 /// ```
 /// # let sc = nmhost_sdk::SparkContext::new()?;
@@ -26,16 +24,32 @@ const MAX_SPLIT: u64 = 32 * MIB;
 /// # let [a, b] = ["a.txt", "b.txt"].map(|name| dir.path().join(name));
 /// use nmhost_sdk::Input;
 /// std::fs::write(&a, "1\n2\n")?;
-/// std::fs::write(&b, "3\n")?;
-/// let lines = sc.text_file(Input::all([&b, &a]).partitions(3));
+/// std::fs::write(&b, b"caf\xe9\n")?;
+/// let lines = sc.text_file(Input::all([&b, &a]).encoding("windows-1252").partitions(3));
 /// assert_eq!(lines.num_partitions(), 3);
-/// assert_eq!(lines.collect()?, ["3", "1", "2"]);
+/// assert_eq!(lines.collect()?, ["café", "1", "2"]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
+#[must_use]
 pub struct Input {
     paths: Vec<PathBuf>,
     partitions: Option<usize>,
+    options: Options,
+    /// Why an option cannot be used.
+    defect: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub encoding: Option<Transcode>,
+    pub replaced: Option<Accumulator<u64>>,
+    pub skipped: Option<Accumulator<u64>>,
+    pub separator: Option<u8>,
+    pub header: Option<bool>,
+    pub decimal_mark: Option<u8>,
+    pub nulls: Vec<String>,
+    pub max_record_size: u64,
 }
 
 impl<P: AsRef<Path>> From<P> for Input {
@@ -47,7 +61,9 @@ impl<P: AsRef<Path>> From<P> for Input {
 impl Input {
     /// Several paths, one after another.
     pub fn all(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        Self { paths: paths.into_iter().map(|path| path.as_ref().into()).collect(), partitions: None }
+        let paths = paths.into_iter().map(|path| path.as_ref().into()).collect();
+        let options = Options { max_record_size: 8 * MIB, ..Options::default() };
+        Self { paths, partitions: None, options, defect: None }
     }
 
     /// Asks for this many partitions. By default large files are split and small ones packed, into
@@ -56,76 +72,112 @@ impl Input {
         Self { partitions: Some(partitions), ..self }
     }
 
-    pub(super) fn list(&self, sc: &SparkContext) -> Result<Splits, String> {
+    /// Reads text in this encoding and not UTF-8, such as `windows-1252`, `utf-16` or `shift_jis`. The names
+    /// are those of web browsers, and a file's BOM overrules them. Each file is read by one task.
+    pub fn encoding(mut self, name: &str) -> Self {
+        self.options.encoding = self.accept(encoding::named(name));
+        self
+    }
+
+    /// Reads bytes that are not text as U+FFFD, and adds 1 to `count` for each replacement.
+    pub fn lossy(mut self, count: &Accumulator<u64>) -> Self {
+        self.options.replaced = Some(count.clone());
+        self
+    }
+
+    /// Leaves out the CSV, JSON or Parquet records that do not fit the type, and adds 1 to `count` for each.
+    /// A damaged file still fails the job.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let path = dir.path().join("numbers.json");
+    /// std::fs::write(&path, "1\ntwo\n3\n")?;
+    /// let bad = sc.accumulator(0, |a, b| a + b);
+    /// let numbers = sc.json_file::<u8>(nmhost_sdk::Input::from(&path).skip_bad_records(&bad));
+    /// assert_eq!((numbers.collect()?, bad.value()?), (vec![1, 3], 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn skip_bad_records(mut self, count: &Accumulator<u64>) -> Self {
+        self.options.skipped = Some(count.clone());
+        self
+    }
+
+    /// CSV: the separator, where the header does not show it or it is not `,`, `;`, `|` or a tab.
+    pub fn separator(mut self, separator: char) -> Self {
+        self.options.separator = self.accept(super::csv::separator(separator));
+        self
+    }
+
+    /// CSV: whether files have a header. By default they have one for a struct or a map, and none for a
+    /// tuple. Without one, a struct's fields are the columns in order.
+    pub fn header(mut self, header: bool) -> Self {
+        self.options.header = Some(header);
+        self
+    }
+
+    /// CSV: says whether `.` or `,` starts a number's fraction. The other may then group its thousands, as
+    /// may a space or an apostrophe.
+    pub fn decimal_mark(mut self, mark: char) -> Self {
+        self.options.decimal_mark = self.accept(match mark {
+            '.' | ',' => Ok(mark as u8),
+            _ => Err(format!("the decimal mark is '.' or ',', and cannot be {mark:?}")),
+        });
+        self
+    }
+
+    /// CSV: reads this text, such as `NA`, as `None`, just as an empty field is. It may be given many times.
+    pub fn null(mut self, text: &str) -> Self {
+        self.options.nulls.push(text.into());
+        self
+    }
+
+    /// CSV: the most bytes that a record of several lines may have, by default 8 MiB. A task may have to
+    /// look this far back to learn whether its part of a file starts within quotes.
+    pub fn max_record_size(mut self, bytes: u64) -> Self {
+        self.options.max_record_size = bytes;
+        self
+    }
+
+    fn accept<T>(&mut self, option: Result<T, String>) -> Option<T> {
+        option.map_err(|why| self.defect = Some(why)).ok()
+    }
+
+    fn list(self, sc: &SparkContext) -> Result<Splits, String> {
+        self.defect.map_or(Ok(()), Err)?;
         let mut files = Vec::new();
         for path in &self.paths {
-            files.extend(find(
-                path.to_str().ok_or_else(|| format!("the path {path:?} is not UTF-8; rename it"))?,
-            )?);
+            let not_text = || format!("the path {path:?} is not UTF-8; rename it");
+            files.extend(find(path.to_str().ok_or_else(not_text)?)?);
         }
-        // A small file is worth about its opening, unless the user counts the partitions.
-        let cost = |file: &FileInfo| file.bytes.max(if self.partitions.is_some() { 1 } else { OPEN_COST });
-        let ends = Vec::from_iter(files.iter().scan(0, |end, file| {
-            *end += cost(file);
-            Some(*end)
-        }));
-        let (total, cores) = (ends.last().copied().unwrap_or(0), sc.default_parallelism() as u64);
-        // Several to a core keep the cores level, and the tables of later stages small enough for the cache.
-        let split = total.div_ceil(8 * cores).max(4 * MIB).min(sc.task_memory() / 16).clamp(MIB, MAX_SPLIT);
-        let partitions = match (self.partitions, total.div_ceil(split)) {
-            (Some(0), _) => return Err(NO_PARTITIONS.into()),
-            (Some(partitions), _) => partitions as u64,
-            (None, 0) => 0,
-            (None, needed) if needed > cores => needed.next_multiple_of(cores),
-            (None, _) => (total / MIN_SPLIT).max(2).min(cores),
+        Splits::new(files, self.partitions, self.options, sc)
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Input").field("paths", &self.paths).finish_non_exhaustive()
+    }
+}
+
+impl SparkContext {
+    /// The RDD of what `read` finds in each piece of the input.
+    #[track_caller]
+    pub(super) fn read<I: IntoIterator + 'static>(
+        &self,
+        operator: &'static str,
+        input: Input,
+        read: impl Fn(Piece) -> I + Clone + Send + Sync + 'static,
+    ) -> Rdd<'static, I::Item> {
+        let splits = match input.list(self) {
+            Ok(splits) => splits,
+            Err(why) => return Rdd::failing(operator, &[], why),
         };
-        Ok(Splits { files, ends, partitions })
-    }
-}
-
-fn find(path: &str) -> Result<Vec<FileInfo>, String> {
-    let error = match sys::list(path) {
-        Ok(files) => return Ok(files),
-        Err(error) => error,
-    };
-    let wild = path
-        .find(['*', '?', '[', '{'])
-        .filter(|_| matches!(error.kind, ErrorKind::NotFound | ErrorKind::Denied));
-    let Some(wild) = wild else { return Err(error.message) };
-    let (folder, pattern) = path.split_at(path[..wild].rfind('/').map_or(0, |slash| slash + 1));
-    let (folder, pattern) = (if folder.is_empty() { "./" } else { folder }, pattern.trim_end_matches('/'));
-    // The matcher takes a leading `!` to mean "all but".
-    let pattern = if pattern.starts_with('!') { format!("\\{pattern}") } else { pattern.into() };
-    let mut files = sys::list(folder).map_err(|error| error.message)?;
-    files.retain(|file| {
-        let inner = file.path.get(folder.len()..).unwrap_or_default();
-        let ends = inner.match_indices('/').map(|(slash, _)| slash).chain([inner.len()]);
-        ends.into_iter().any(|end| fast_glob::glob_match(&pattern, &inner[..end]))
-    });
-    if files.is_empty() {
-        return Err(format!("there is no {path}, and no file matches it as a glob"));
-    }
-    Ok(files)
-}
-
-/// Files laid end to end, and cut into equal partitions.
-pub struct Splits {
-    files: Vec<FileInfo>,
-    ends: Vec<u64>,
-    pub partitions: u64,
-}
-
-impl Splits {
-    /// The bytes of each file that fall to a partition. One range of every file starts at 0.
-    pub fn pieces(&self, partition: u32) -> Vec<(FileInfo, Range<u64>)> {
-        let ours = share(self.ends.last().copied().unwrap_or(0), partition, self.partitions as u32);
-        let first = self.ends.partition_point(|end| *end <= ours.start);
-        let pieces = (first..self.files.len()).map_while(|index| {
-            let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-            let range =
-                ours.start.saturating_sub(start)..ours.end.min(self.ends[index]).checked_sub(start)?;
-            (!range.is_empty()).then(|| (self.files[index].clone(), range))
+        let places = splits.places();
+        let mut rdd = Rdd::new(operator, splits.partitions, Vec::new(), move |partition| {
+            Items::new(splits.pieces(partition).into_iter().flat_map(read.clone()))
         });
-        pieces.collect()
+        Arc::get_mut(&mut rdd.node).expect("it is new").reads = places;
+        rdd
     }
 }

@@ -3,18 +3,23 @@
 use std::ops::Range;
 
 use memchr::{memchr2, memrchr2};
-use nmhost_protocol::abi::{CHUNK, FileInfo};
+use nmhost_protocol::abi::CHUNK;
+use nmhost_protocol::units::Size;
 
-use crate::task::{self, fail_for_good, fail_on};
-use crate::{Text, sys};
+use super::file::File;
+use super::source::Source;
+use super::splits::Piece;
+use crate::{Text, task};
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
+pub const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// Runs of whole lines.
 pub struct Chunks {
-    path: String,
-    reader: sys::Reader,
+    file: File,
+    source: Source,
     buffer: Vec<u8>,
+    /// The current chunk is this much of the buffer.
+    len: usize,
     /// Where in the file the buffer starts.
     at: u64,
     /// Lines that start here or later are another partition's.
@@ -22,12 +27,15 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    pub fn open(file: FileInfo, range: Range<u64>) -> Self {
+    pub fn of(piece: Piece) -> Option<Self> {
+        piece.text_range().map(|range| Self::open(piece.file, range))
+    }
+
+    pub fn open(file: File, range: Range<u64>) -> Self {
         // The byte before tells whether a line starts right at the start.
-        let (path, end) = (file.path.clone(), range.end.min(file.bytes));
-        let at = range.start.saturating_sub(1).min(end);
-        let reader = sys::Reader(sys::open_file(file, at).unwrap_or_else(fail_on));
-        let mut chunks = Self { path, reader, buffer: Vec::new(), at, end };
+        let at = range.start.saturating_sub(1);
+        let source = Source::open(&file, at);
+        let mut chunks = Self { file, source, buffer: Vec::new(), len: 0, at, end: range.end };
         if range.start > 0 {
             chunks.skip_line();
         }
@@ -35,11 +43,7 @@ impl Chunks {
     }
 
     fn read(&mut self) -> bool {
-        // With a little to spare, so that the start of a line does not make the buffer double.
-        if self.buffer.capacity() == 0 {
-            self.buffer.reserve_exact(CHUNK + 1024);
-        }
-        sys::read(self.reader.0, &mut self.buffer).unwrap_or_else(fail_on) > 0
+        self.source.read(&mut self.buffer)
     }
 
     fn consume(&mut self, bytes: usize) {
@@ -61,6 +65,13 @@ impl Chunks {
         self.end = self.at;
     }
 
+    /// Goes on to the next chunk, if there is one.
+    fn advance(&mut self) -> bool {
+        self.consume(self.len);
+        self.len = if self.at < self.end { self.whole_lines() } else { 0 };
+        self.len > 0
+    }
+
     /// How much of the buffer is whole lines of ours. It reads until that is something, or the file ends.
     fn whole_lines(&mut self) -> usize {
         let last = usize::try_from(self.end - 1 - self.at).unwrap_or(usize::MAX);
@@ -75,11 +86,28 @@ impl Chunks {
                 return ending + ending_len(&self.buffer[ending..]);
             }
             searched = sure.len();
+            self.refuse_if_too_long(searched);
             if !self.read() {
                 self.end = self.at;
                 return self.buffer.len();
             }
         }
+    }
+
+    /// The buffer doubles as it grows, and the line is then copied.
+    fn refuse_if_too_long(&self, len: usize) {
+        let limit = task::memory::total() / 5;
+        if len > limit {
+            let why = format!(
+                "it is longer than {}, a fifth of a task's memory; raise --executor-memory",
+                Size(limit as u64)
+            );
+            self.file.fail(format_args!("the line at offset {}", self.at), why)
+        }
+    }
+
+    fn count_as_input(&self) {
+        task::with(|task| task.metrics.input_bytes += self.len as u64);
     }
 }
 
@@ -87,14 +115,10 @@ impl Iterator for Chunks {
     type Item = Text;
 
     fn next(&mut self) -> Option<Text> {
-        if self.at >= self.end {
-            return None;
-        }
-        let len = self.whole_lines();
-        let text = Text::from(decode(&self.path, self.at, &self.buffer[..len]));
-        self.consume(len);
-        task::with(|task| task.metrics.input_bytes += len as u64);
-        Some(text)
+        self.advance().then(|| {
+            self.count_as_input();
+            Text::from(&*self.file.decode(self.at, &self.buffer[..self.len]))
+        })
     }
 }
 
@@ -115,29 +139,109 @@ pub fn split<T>(chunk: Text, make: impl Fn(&Text, Range<usize>) -> T) -> impl It
     })
 }
 
-/// The text of the bytes at `offset` in a file, without the file's BOM. Bytes that are not text fail the job.
-pub fn decode<'b>(path: &str, offset: u64, bytes: &'b [u8]) -> &'b str {
-    let bom = if offset == 0 && bytes.starts_with(BOM) { BOM.len() } else { 0 };
-    str::from_utf8(&bytes[bom..]).unwrap_or_else(|error| {
-        let at = bom + error.valid_up_to();
-        let (byte, offset, advice) = (bytes[at], offset + at as u64, advice(path));
-        fail_for_good(format_args!(
-            "{path} is not UTF-8: it has the byte {byte:#04x} at offset {offset}; {advice}"
-        ))
-    })
+/// Gives out lines that are not yet known to be text, one at a time.
+pub trait LineReader {
+    fn next_line(&mut self) -> Option<Line<'_>>;
 }
 
-/// It goes by the file's first bytes, so every partition gives the same.
-fn advice(path: &str) -> &'static str {
-    let mut start = Vec::new();
-    if let Ok(reader) = sys::open_file(FileInfo { path: path.into(), bytes: 4 }, 0).map(sys::Reader) {
-        let _ = sys::read(reader.0, &mut start);
-    }
-    match start[..] {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "it is UTF-16, so convert it with `iconv -f UTF-16 -t UTF-8`",
-        [0x1f, 0x8b, ..] | [b'B', b'Z', b'h', ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'P', b'K', 3, 4, ..] => {
-            "it is compressed, so unpack it first"
+pub struct Line<'b> {
+    pub offset: u64,
+    /// With its ending.
+    pub bytes: &'b [u8],
+    len: usize,
+}
+
+impl<'b> Line<'b> {
+    /// The first line of `bytes`, which are at `offset` in their file.
+    #[inline]
+    fn first(bytes: &'b [u8], offset: u64) -> Self {
+        match memchr2(b'\n', b'\r', bytes) {
+            Some(len) => Self { offset, bytes: &bytes[..len + ending_len(&bytes[len..])], len },
+            None => Self { offset, bytes, len: bytes.len() },
         }
-        _ => "convert it, as with `iconv -f WINDOWS-1252 -t UTF-8`, or read its bytes with binary_files",
+    }
+
+    #[inline]
+    pub fn content(&self) -> &'b [u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+/// The lines of chunks, without the file's BOM.
+pub struct Lines {
+    chunks: Chunks,
+    /// How much of the current chunk has been given out.
+    used: usize,
+}
+
+impl Lines {
+    pub fn new(chunks: Chunks) -> Self {
+        Self { chunks, used: 0 }
+    }
+
+    #[inline]
+    fn fill(&mut self) -> bool {
+        self.used < self.chunks.len || self.refill()
+    }
+
+    #[inline(never)]
+    fn refill(&mut self) -> bool {
+        self.chunks.advance();
+        self.chunks.count_as_input();
+        let has_bom = self.chunks.at == 0 && self.chunks.buffer[..self.chunks.len].starts_with(BOM);
+        self.used = if has_bom { BOM.len() } else { 0 };
+        self.used < self.chunks.len
+    }
+
+    /// Passes over the lines that start before `offset`.
+    pub fn skip_to(&mut self, offset: u64) {
+        while self.fill() && self.chunks.at + (self.used as u64) < offset {
+            self.next_line();
+        }
+    }
+
+    /// At the file's start: its first line, and the others that end within its first chunk. However storage
+    /// hands out bytes, they are the same. They are still to be read.
+    pub fn preview(&mut self) -> Preview<'_> {
+        self.fill();
+        let Chunks { buffer, len, .. } = &self.chunks;
+        let end = match buffer.get(..CHUNK - 1) {
+            Some(start) => memrchr2(b'\n', b'\r', start)
+                .map_or_else(|| Line::first(&buffer[..*len], 0).bytes.len(), |ending| ending + 1),
+            None => buffer.len(),
+        };
+        Preview {
+            rest: &buffer[self.used..end],
+            offset: self.used as u64,
+            is_whole_file: buffer.len() < CHUNK - 1,
+        }
+    }
+}
+
+impl LineReader for Lines {
+    #[inline]
+    fn next_line(&mut self) -> Option<Line<'_>> {
+        if !self.fill() {
+            return None;
+        }
+        let line =
+            Line::first(&self.chunks.buffer[self.used..self.chunks.len], self.chunks.at + self.used as u64);
+        self.used += line.bytes.len();
+        Some(line)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Preview<'b> {
+    rest: &'b [u8],
+    offset: u64,
+    pub is_whole_file: bool,
+}
+
+impl LineReader for Preview<'_> {
+    fn next_line(&mut self) -> Option<Line<'_>> {
+        let line = (!self.rest.is_empty()).then(|| Line::first(self.rest, self.offset))?;
+        (self.rest, self.offset) = (&self.rest[line.bytes.len()..], self.offset + line.bytes.len() as u64);
+        Some(line)
     }
 }

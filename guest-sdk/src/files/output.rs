@@ -1,75 +1,159 @@
 //! Each task stages one part file, and the master publishes them together.
 
-use std::fmt::{Display, Write};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use nmhost_protocol::abi::Handle;
+use nmhost_protocol::abi::{Handle, Operation};
 
+use super::compression::{Compression, Encoder};
 use crate::driver::Action;
 use crate::error::{Error, Result};
 use crate::messages::Product;
 use crate::task::{self, fail_for_good, fail_on};
 use crate::{Items, Rdd, sys};
 
-const BUFFER: usize = 256 << 10;
+/// Short of a power of two, so that a buffer seldom doubles for its last record.
+pub const BUFFER: usize = 255 << 10;
 
-pub struct PartFile(pub Handle);
+/// The folder to write, with the options for writing it. Any path converts to one.
+///
+/// The folder gets `part-00000` and so on, one file to a partition, and `_SUCCESS`. It appears whole or not
+/// at all. One that exists is refused before any work.
+///
+/// ```
+/// # let sc = nmhost_sdk::SparkContext::new()?;
+/// # let dir = tempfile::tempdir()?;
+/// # let out = dir.path().join("out");
+/// use nmhost_sdk::{Compression, Output};
+/// sc.range(0..9, 3).save_as_text_file(&out)?;
+/// sc.range(0..2, 1).save_as_json(Output::from(&out).overwrite().compression(Compression::Gzip))?;
+/// assert_eq!(sc.text_file(out.join("part-00000.json.gz")).collect()?, ["0", "1"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Output {
+    path: PathBuf,
+    overwrite: bool,
+    /// With a pointer to [`Compression::encoder`], so that only jobs that compress link the encoders.
+    pub(super) compression: Option<(Compression, MakeEncoder)>,
+    pub(super) separator: char,
+    pub(super) header: Option<bool>,
+    pub(super) spreadsheet_safe: bool,
+}
+
+type MakeEncoder = fn(Compression) -> Encoder;
+
+impl<P: AsRef<Path>> From<P> for Output {
+    fn from(path: P) -> Self {
+        let path = path.as_ref().into();
+        Self {
+            path,
+            overwrite: false,
+            compression: None,
+            separator: ',',
+            header: None,
+            spreadsheet_safe: false,
+        }
+    }
+}
+
+impl Output {
+    /// Replaces what is there, which stays whole until the new output is complete. A job that reads from
+    /// within the folder is refused.
+    pub fn overwrite(self) -> Self {
+        Self { overwrite: true, ..self }
+    }
+
+    /// Compresses text, CSV or JSON Lines. Parquet takes gzip, in place of its usual Snappy.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some((compression, Compression::encoder)), ..self }
+    }
+
+    /// CSV: what separates fields, in place of a comma.
+    pub fn separator(self, separator: char) -> Self {
+        Self { separator, ..self }
+    }
+
+    /// CSV: whether each file starts with a header. By default structs and maps have one, and tuples none.
+    pub fn header(self, header: bool) -> Self {
+        Self { header: Some(header), ..self }
+    }
+
+    /// CSV: puts `'` before any text that a spreadsheet would run as a formula, and starts each file with a
+    /// BOM, so that Excel reads it as UTF-8. Such text reads back with its `'`.
+    pub fn spreadsheet_safe(self) -> Self {
+        Self { spreadsheet_safe: true, ..self }
+    }
+}
+
+pub struct PartFile {
+    pub handle: Handle,
+    encoder: Option<Encoder>,
+}
 
 impl PartFile {
-    pub fn write(&self, bytes: &[u8]) {
-        sys::write(self.0, 0, bytes).unwrap_or_else(fail_on);
+    pub fn write(&mut self, bytes: &[u8]) {
+        match &mut self.encoder {
+            Some(encoder) => store(self.handle, &encoder(Some(bytes)).unwrap_or_else(fail_for_good)),
+            None => store(self.handle, bytes),
+        }
+    }
+
+    /// Writes what `append` adds to a buffer for each item.
+    pub fn write_each<T>(&mut self, items: impl Iterator<Item = T>, mut append: impl FnMut(T, &mut Vec<u8>)) {
+        let mut bytes = Vec::new();
+        items.for_each(|item| {
+            append(item, &mut bytes);
+            if bytes.len() >= BUFFER {
+                self.write(&bytes);
+                bytes.clear();
+            }
+        });
+        self.write(&bytes);
+    }
+}
+
+pub fn store(handle: Handle, bytes: &[u8]) {
+    if !bytes.is_empty() {
+        sys::write(handle, 0, bytes).unwrap_or_else(fail_on);
         task::with(|task| task.metrics.output_bytes += bytes.len() as u64);
     }
 }
 
 impl<'a, T: 'a> Rdd<'a, T> {
-    /// Writes each item and a line feed to `part-00000` and so on, one file to a partition, and then
-    /// `_SUCCESS`. The folder appears whole or not at all, and must not exist.
-    ///
-    /// ```
-    /// # let sc = nmhost_sdk::SparkContext::new()?;
-    /// # let dir = tempfile::tempdir()?;
-    /// # let out = dir.path().join("out");
-    /// sc.range(0..4, 2).save_as_text_file(&out)?;
-    /// assert_eq!(std::fs::read_to_string(out.join("part-00001"))?, "2\n3\n");
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    #[track_caller]
-    pub fn save_as_text_file(&self, path: impl AsRef<Path>) -> Result<()>
-    where
-        T: Display,
-    {
-        self.save("save_as_text_file", path.as_ref(), |items, file| {
-            let mut text = String::new();
-            items.for_each(|item| {
-                write!(text, "{item}").unwrap_or_else(fail_for_good);
-                text.push('\n');
-                if text.len() >= BUFFER - 1024 {
-                    file.write(text.as_bytes());
-                    text.clear();
-                }
-            });
-            file.write(text.as_bytes());
-        })
-    }
-
     #[track_caller]
     pub(crate) fn save(
         &self,
         operator: &'static str,
-        path: &Path,
-        write: impl Fn(Items<'a, T>, &PartFile) + Send + Sync + 'a,
+        output: &Output,
+        extension: &'static str,
+        write: impl Fn(Items<'a, T>, &mut PartFile) + Send + Sync + 'a,
     ) -> Result<()> {
-        let text = path.to_str().ok_or_else(|| Error::new(format_args!("the path {path:?} is not UTF-8")))?;
+        let Output { ref path, overwrite, compression, .. } = *output;
+        let path =
+            path.to_str().ok_or_else(|| Error::new(format_args!("the path {path:?} is not UTF-8")))?.into();
+        let operation = if overwrite {
+            let inputs = BTreeSet::from_iter(self.node.lineage().flat_map(|node| &node.reads));
+            Operation::ReplaceOutput { path, inputs: inputs.into_iter().cloned().collect() }
+        } else {
+            Operation::CreateOutput { path }
+        };
         // All names are of one length, so that they sort as their partitions do.
         let digits = self.node.partitions.saturating_sub(1).to_string().len().max(5);
+        let packed = compression.map_or("", |(compression, _)| compression.extension());
         let action = self.action(operator, move |partition, items| {
             let output = task::with(|task| task.order.output.clone()).expect("its job has an output");
-            let name = format!("part-{partition:0digits$}");
-            let file = PartFile(sys::stage(output, name.clone()).unwrap_or_else(fail_on));
-            write(items, &file);
-            Product::File(name, sys::finish_staged(file.0).unwrap_or_else(fail_on))
+            let name = format!("part-{partition:0digits$}{extension}{packed}");
+            let handle = sys::stage(output, name.clone()).unwrap_or_else(fail_on);
+            let mut file =
+                PartFile { handle, encoder: compression.map(|(compression, make)| make(compression)) };
+            write(items, &mut file);
+            if let Some(mut encoder) = file.encoder {
+                store(handle, &encoder(None).unwrap_or_else(fail_for_good));
+            }
+            Product::File(name, sys::finish_staged(handle).unwrap_or_else(fail_on))
         });
-        Action { output: Some(text.into()), ..action }.submit()?.wait::<()>().map(drop)
+        Action { output: Some(operation), ..action }.submit()?.wait::<()>().map(drop)
     }
 }

@@ -1,17 +1,21 @@
-//! The readers of a [`SparkContext`].
+//! Lines and whole files.
 
+use std::fmt::{Display, Write};
 use std::ops::Range;
 
-use nmhost_protocol::abi::FileInfo;
+use nmhost_protocol::units::Size;
 
-use super::Input;
-use super::lines::{self, Chunks};
-use crate::task::{self, fail_on};
-use crate::{Items, Rdd, SparkContext, Text, sys};
+use super::file::File;
+use super::lines::{self, Chunks, LineReader, Lines};
+use super::output::BUFFER;
+use super::source::Source;
+use super::splits::Piece;
+use crate::task::{self, fail_for_good};
+use crate::{Input, Output, Rdd, Result, SparkContext, Text};
 
 impl SparkContext {
     /// The lines of UTF-8 files, without their LF, CRLF or CR, and without a BOM. Bytes that are not UTF-8
-    /// fail the job, with their file and offset. See [`Input`] for folders, globs and partitions.
+    /// fail the job, with their file and offset. See [`Input`] for folders, globs, compression and encodings.
     ///
     /// ```
     /// # let sc = nmhost_sdk::SparkContext::new()?;
@@ -53,13 +57,15 @@ impl SparkContext {
     /// ```
     #[track_caller]
     pub fn whole_text_files(&self, input: impl Into<Input>) -> Rdd<'static, (String, String)> {
-        self.binary_files(input).map(|(path, bytes)| {
-            let text = lines::decode(&path, 0, &bytes).to_owned();
-            (path, text)
+        self.read("whole_text_files", input.into(), |piece| {
+            piece.is_main.then(|| {
+                let bytes = read_whole(Source::open(&piece.file, 0), &piece.file);
+                (piece.file.info.path.clone(), piece.file.decode(0, &bytes).into_owned())
+            })
         })
     }
 
-    /// The path and the bytes of each file.
+    /// The path and the bytes of each file, as it is stored.
     ///
     /// ```
     /// # let sc = nmhost_sdk::SparkContext::new()?;
@@ -70,8 +76,25 @@ impl SparkContext {
     /// ```
     #[track_caller]
     pub fn binary_files(&self, input: impl Into<Input>) -> Rdd<'static, (String, Vec<u8>)> {
-        self.read("binary_files", input.into(), |file, range| {
-            (range.start == 0).then(|| (file.path.clone(), read_whole(file)))
+        self.read("binary_files", input.into(), |Piece { file, is_main, .. }| {
+            is_main.then(|| (file.info.path.clone(), read_whole(Source::raw(&file.info, 0), &file)))
+        })
+    }
+
+    /// Lines as bytes, whatever their encoding.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// # let dir = tempfile::tempdir()?;
+    /// std::fs::write(dir.path().join("a.log"), b"caf\xe9\r\nbar")?;
+    /// assert_eq!(sc.byte_lines(dir.path()).collect()?, [&b"caf\xe9"[..], b"bar"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn byte_lines(&self, input: impl Into<Input>) -> Rdd<'static, Vec<u8>> {
+        self.read("byte_lines", input.into(), |piece| {
+            let mut lines = Chunks::of(piece).map(Lines::new);
+            std::iter::from_fn(move || Some(lines.as_mut()?.next_line()?.content().to_vec()))
         })
     }
 
@@ -82,42 +105,78 @@ impl SparkContext {
         input: Input,
         make: impl Fn(&Text, Range<usize>) -> T + Copy + Send + Sync + 'static,
     ) -> Rdd<'static, T> {
-        self.read(operator, input, move |file, range| {
-            Chunks::open(file, range).flat_map(move |chunk| lines::split(chunk, make))
+        self.read(operator, input, move |piece| {
+            Chunks::of(piece).into_iter().flatten().flat_map(move |chunk| lines::split(chunk, make))
         })
-    }
-
-    #[track_caller]
-    fn read<I: IntoIterator + 'static>(
-        &self,
-        operator: &'static str,
-        input: Input,
-        read: impl Fn(FileInfo, Range<u64>) -> I + Copy + Send + Sync + 'static,
-    ) -> Rdd<'static, I::Item> {
-        match input.list(self) {
-            Ok(splits) => Rdd::new(operator, splits.partitions, Vec::new(), move |partition| {
-                Items::new(
-                    splits.pieces(partition).into_iter().flat_map(move |(file, range)| read(file, range)),
-                )
-            }),
-            Err(why) => Rdd::failing(operator, &[], why),
-        }
     }
 }
 
-fn read_whole(file: FileInfo) -> Vec<u8> {
-    let (size, memory) = (file.bytes, task::memory::total());
-    if size > memory as u64 {
-        let [size, memory] = [size, memory as u64].map(nmhost_protocol::units::Size);
-        return task::fail_for_good(format_args!(
-            "{} is one record of {size}, and a task has {memory}; read it by lines, or raise --executor-memory",
-            file.path
-        ));
+fn read_whole(mut source: Source, file: &File) -> Vec<u8> {
+    let (mut bytes, memory) = (Vec::new(), task::memory::total() as u64);
+    let refuse = || {
+        fail_for_good(format_args!(
+            "{} is too large to be one record, in a task of {}; read it by lines, or raise --executor-memory",
+            file.info.path,
+            Size(memory)
+        ))
+    };
+    if file.info.bytes > memory {
+        return refuse();
     }
-    let reader = sys::Reader(sys::open_file(file, 0).unwrap_or_else(fail_on));
-    let mut bytes = Vec::with_capacity(size as usize + nmhost_protocol::abi::CHUNK);
-    while sys::read(reader.0, &mut bytes).unwrap_or_else(fail_on) > 0 {}
-    task::with(|task| task.metrics.input_bytes += size);
+    bytes.reserve_exact(file.info.bytes as usize + nmhost_protocol::abi::CHUNK);
+    while source.read(&mut bytes) {
+        // One that is unpacked grows by doubling.
+        if bytes.len() as u64 > file.info.bytes.max(memory / 4) {
+            return refuse();
+        }
+    }
+    task::with(|task| task.metrics.input_bytes += bytes.len() as u64);
     bytes.shrink_to_fit();
     bytes
+}
+
+impl<'a, T: 'a> Rdd<'a, T> {
+    /// Writes each item and a line feed to `part-00000` and so on, one file to a partition, and then
+    /// `_SUCCESS`. See [`Output`] for overwriting and compression.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let out = dir.path().join("out");
+    /// sc.range(0..4, 2).save_as_text_file(&out)?;
+    /// assert_eq!(std::fs::read_to_string(out.join("part-00001"))?, "2\n3\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn save_as_text_file(&self, output: impl Into<Output>) -> Result<()>
+    where
+        T: Display,
+    {
+        self.save("save_as_text_file", &output.into(), "", |items, file| {
+            let mut text = String::new();
+            items.for_each(|item| {
+                write!(text, "{item}").unwrap_or_else(fail_for_good);
+                text.push('\n');
+                if text.len() >= BUFFER {
+                    file.write(text.as_bytes());
+                    text.clear();
+                }
+            });
+            file.write(text.as_bytes());
+        })
+    }
+
+    /// Writes each item's bytes and a line feed, as [`byte_lines`](SparkContext::byte_lines) reads them.
+    #[track_caller]
+    pub fn save_as_byte_lines(&self, output: impl Into<Output>) -> Result<()>
+    where
+        T: AsRef<[u8]>,
+    {
+        self.save("save_as_byte_lines", &output.into(), "", |items, file| {
+            file.write_each(items, |item, bytes| {
+                bytes.extend_from_slice(item.as_ref());
+                bytes.push(b'\n');
+            })
+        })
+    }
 }

@@ -9,7 +9,7 @@ use itertools::Either;
 use crate::blocks::{HEADER, Reader, Writer};
 use crate::error::{Error, Result};
 use crate::task::fail_for_good;
-use crate::{Data, Items, Rdd, SparkContext, codec, driver, sys};
+use crate::{Data, Items, Output, Rdd, SparkContext, codec, driver, sys};
 
 impl SparkContext {
     /// Names the writable folder that [`checkpoint`](Rdd::checkpoint) uses. What is put there stays until you
@@ -40,7 +40,9 @@ impl<T: Data> Rdd<'_, T> {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         let path =
             folder.ok_or_else(|| Error::new(advice))?.join(format!("{attempt}-{}-{time}", self.node.id.0));
-        self.save("checkpoint", &path, |items, file| Writer::write_file(file.0, items))?;
+        self.save("checkpoint", &Output::from(&path), "", |items, file| {
+            Writer::write_file(file.handle, items)
+        })?;
         let files = sys::list(&path.to_string_lossy()).map_err(Error::host)?;
         if files.len() != self.num_partitions() {
             return Err(Error::new(format_args!(

@@ -21,6 +21,8 @@ pub struct Node<'a> {
     pub parents: Parents<'a>,
     /// Why no action can succeed, here or further on.
     pub defect: Option<Error>,
+    /// The files that it reads, or their folders. No job may overwrite them.
+    pub reads: Vec<String>,
     operator: &'static str,
     site: &'static Location<'static>,
     /// Whose partitions its accumulator updates count as.
@@ -72,8 +74,19 @@ impl<'a> Node<'a> {
         let (id, site) = (next_id(), Location::caller());
         let defect = parents.iter().find_map(|(parent, _)| parent.defect.clone());
         let (stored, work) = (AtomicBool::new(false), Some(work));
-        let mut node =
-            Self { id, partitions: 0, parents, defect, operator, site, origin: id, seed: id, stored, work };
+        let mut node = Self {
+            id,
+            partitions: 0,
+            parents,
+            defect,
+            reads: Vec::new(),
+            operator,
+            site,
+            origin: id,
+            seed: id,
+            stored,
+            work,
+        };
         match u32::try_from(partitions) {
             Ok(partitions @ ..=MAX_PARTITIONS) => node.partitions = partitions,
             _ => node
@@ -99,7 +112,15 @@ impl<'a> Node<'a> {
     /// The same work, as another job.
     pub fn again(&self) -> Arc<Self> {
         let (parents, defect, work) = (self.parents.clone(), self.defect.clone(), self.work.clone());
-        Arc::new(Self { id: next_id(), parents, defect, work, stored: AtomicBool::new(true), ..*self })
+        Arc::new(Self {
+            id: next_id(),
+            parents,
+            defect,
+            reads: Vec::new(),
+            work,
+            stored: AtomicBool::new(true),
+            ..*self
+        })
     }
 
     pub(super) fn spoil(&mut self, why: impl fmt::Display) {

@@ -1,8 +1,12 @@
 //! Whole jobs, on the in-process cluster.
 
+mod csv;
 mod files;
+mod formats;
 mod limits;
 mod operators;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod recovery;
 
 use nmhost_protocol::events::{Event, Record, TaskMetrics};

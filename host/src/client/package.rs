@@ -14,6 +14,7 @@ use crate::guest::ABI;
 use crate::messages::{ApplicationSpec, ArchiveFormat, ContentHash, Resource, ResourceKind, Visibility};
 
 const EXAMPLES: &[u8] = include_bytes!(env!("NMHOST_EXAMPLES_MODULE"));
+const SESSIONS: &[u8] = include_bytes!(env!("NMHOST_SESSIONS_MODULE"));
 const SHELL_MASTER: &[u8] = include_bytes!(env!("NMHOST_SHELL_MODULE"));
 
 pub struct Package {
@@ -60,8 +61,11 @@ impl Package {
 }
 
 impl Module {
-    pub fn examples() -> Result<Self, Exit> {
-        Self::new("examples.wasm", Bytes::from_static(EXAMPLES), Visibility::Public)
+    pub fn example(name: &str) -> Result<Self, Exit> {
+        // Parquet would more than double what the others hash, send and compile.
+        let (file, bytes) =
+            if name == "sessions" { ("sessions.wasm", SESSIONS) } else { ("examples.wasm", EXAMPLES) };
+        Self::new(file, Bytes::from_static(bytes), Visibility::Public)
     }
 
     pub fn shell_master() -> Result<Self, Exit> {

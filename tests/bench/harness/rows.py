@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data
+from . import data, files
 from .bench import Bench, Checked, find, job_options
 from .cluster import daemon, memory_of
 from .commands import Failure, Word, running
@@ -181,6 +181,8 @@ ROWS = {
     "table": Row(table),
     "scaling": Row(scaling, needs_data=True),
     "spill": Row(spill, needs_data=True),
+    "small-files": Row(files.small_files),
+    "readers": Row(files.readers),
     "containers": Row(containers),
     "sleepers": Row(sleepers),
 }

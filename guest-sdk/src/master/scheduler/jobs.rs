@@ -67,7 +67,7 @@ impl Scheduler {
         };
         self.jobs.insert(id, job);
         match plan.output {
-            Some(path) => self.actions.push_back(Action::Begin(id, Operation::CreateOutput { path })),
+            Some(operation) => self.actions.push_back(Action::Begin(id, operation)),
             None => self.start_job(id),
         }
     }

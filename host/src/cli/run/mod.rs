@@ -26,12 +26,13 @@ use super::outcome::{Failed, bad_options, of_application};
 use crate::client::{Client, Console, LocalCluster, Module, Package, own_runtime};
 use crate::messages::RmRequest;
 
-const EXAMPLES: [&str; 8] = ["pi", "wordcount", "sort", "pagerank", "kmeans", "tasks", "jobs", "repl"];
+const EXAMPLES: [&str; 9] = ["pi", "wordcount", "sort", "sessions", "pagerank", "kmeans", "tasks", "jobs", "repl"];
 pub const EXAMPLES_HELP: &str = "\
 The examples:
   pi [PARTITIONS]            estimates pi
   wordcount INPUT [OUTPUT]   counts words
   sort INPUT OUTPUT          sorts lines
+  sessions LOGS USERS OUTPUT cuts web logs into sessions, joined with a CSV table, as Parquet
   pagerank INPUT             ranks the pages of an edge list
   kmeans INPUT               clusters points
   tasks N, jobs N            runs N empty tasks; N jobs of two empty tasks
@@ -107,8 +108,9 @@ impl Example {
             )));
         }
         let mut settings = self.options.settings()?;
+        let module = Module::example(&name).map_err(Failed)?;
         settings.set(settings::CLASS, name);
-        run(&self.options, settings, Program::Job(Module::examples().map_err(Failed)?), &self.command[1..])
+        run(&self.options, settings, Program::Job(module), &self.command[1..])
             .await
     }
 }

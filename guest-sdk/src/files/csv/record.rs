@@ -1,0 +1,136 @@
+//! Reads a row as a struct, a map, a tuple, a list or a lone value.
+
+use serde::de::value::StrDeserializer;
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::cell::Cell;
+use super::layout::{Column, Layout};
+use super::rows::Row;
+use crate::data::time::{DATE, TIMESTAMP};
+use crate::files::problem::{Excerpt, Problem, Result};
+
+#[derive(Clone, Copy)]
+pub struct Record<'r> {
+    pub layout: &'r Layout,
+    pub row: &'r Row,
+}
+
+impl<'r> Record<'r> {
+    #[inline]
+    fn read<R>(self, column: usize, read: impl FnOnce(Cell<'r>) -> Result<R>) -> Result<R> {
+        let known = self.layout.columns.get(column);
+        let place = known.map_or(column, |known| known.place);
+        if place >= self.row.width() {
+            return Err(Problem::new("it has fewer fields than the first row"));
+        }
+        let (text, is_quoted) = self.row.cell(place);
+        // Only text can be empty or blank without being `None`.
+        let (text, is_quoted) = match known {
+            Some(Column { is_text: false, .. }) => (text.trim_ascii(), false),
+            _ => (text, is_quoted),
+        };
+        read(Cell { text, is_quoted, layout: self.layout })
+            .map_err(|problem| blame(problem, text, known, place))
+    }
+}
+
+#[cold]
+fn blame(problem: Problem, text: &str, column: Option<&Column>, place: usize) -> Problem {
+    let value = if text.is_empty() { "an empty value".into() } else { Excerpt(text).to_string() };
+    let name = column.map_or_else(|| (place + 1).to_string(), |column| column.name.clone());
+    Problem::new(format_args!("{value} cannot be read: {problem}")).within(&name)
+}
+
+struct Cells<'r> {
+    record: Record<'r>,
+    next: usize,
+}
+
+impl<'de> MapAccess<'de> for Cells<'_> {
+    type Error = Problem;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        let column = self.record.layout.columns.get(self.next);
+        column.map(|column| seed.deserialize(StrDeserializer::new(&column.name))).transpose()
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
+        self.next += 1;
+        self.record.read(self.next - 1, |cell| seed.deserialize(cell))
+    }
+}
+
+impl<'de> SeqAccess<'de> for Cells<'_> {
+    type Error = Problem;
+
+    #[inline]
+    fn next_element_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<Option<V::Value>> {
+        (self.next < self.record.row.width()).then(|| self.next_value_seed(seed)).transpose()
+    }
+}
+
+macro_rules! lone {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            self.read(0, |cell| cell.$method(visitor))
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for Record<'_> {
+    type Error = Problem;
+
+    lone! {
+        deserialize_bool deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128 deserialize_f32
+        deserialize_f64 deserialize_char deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf
+        deserialize_option deserialize_unit
+    }
+
+    serde::forward_to_deserialize_any!(map struct unit_struct identifier ignored_any);
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_map(Cells { record: self, next: 0 })
+    }
+
+    #[inline]
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_seq(Cells { record: self, next: 0 })
+    }
+
+    #[inline]
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        match self.row.width() {
+            width if width == len => self.deserialize_seq(visitor),
+            width => Err(Problem::new(format_args!("it has {width} fields, and the type has {len}"))),
+        }
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.deserialize_tuple(len, visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
+        match name {
+            TIMESTAMP | DATE => self.read(0, |cell| cell.deserialize_newtype_struct(name, visitor)),
+            _ => visitor.visit_newtype_struct(self),
+        }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.read(0, |cell| cell.deserialize_enum(name, variants, visitor))
+    }
+}

@@ -1,0 +1,201 @@
+//! Writes records so that they read back unchanged.
+
+use super::layout::{has_names, may_be_all_none};
+use crate::files::lines::BOM;
+use crate::files::problem::{Excerpt, Problem, Result};
+use crate::files::shape::Shape;
+use crate::files::tokens::{Token, Value};
+
+pub struct Writer<'s> {
+    shape: &'s Shape,
+    separator: u8,
+    has_header: bool,
+    is_spreadsheet_safe: bool,
+    /// Whether some field, such as a flattened one, is read by how its value looks.
+    is_untyped: bool,
+    /// The columns, once the first record has shown them.
+    names: Option<Vec<String>>,
+    header: Vec<u8>,
+    /// The bytes that put text in quotes. Any separator does, so that a reader can tell which is in use.
+    is_special: [bool; 256],
+}
+
+impl<'s> Writer<'s> {
+    pub fn new(shape: &'s Shape, separator: u8, header: Option<bool>, is_spreadsheet_safe: bool) -> Self {
+        let is_special = std::array::from_fn(|byte| {
+            byte == usize::from(separator) || b"\"\r\n,;\t|".contains(&(byte as u8))
+        });
+        let has_header = header.unwrap_or(has_names(shape));
+        let is_unknown = |shape: &Shape| *shape.without_option() == Shape::Unknown;
+        let is_untyped = match shape {
+            Shape::Struct(fields) => fields.iter().any(|field| is_unknown(&field.shape)),
+            Shape::Tuple(parts) => parts.iter().any(is_unknown),
+            Shape::Map(entry) => entry.iter().any(is_unknown),
+            other => is_unknown(other),
+        };
+        Self {
+            shape,
+            separator,
+            has_header,
+            is_untyped,
+            is_spreadsheet_safe,
+            names: None,
+            header: Vec::new(),
+            is_special,
+        }
+    }
+
+    pub fn record(&mut self, record: Value, bytes: &mut Vec<u8>) -> Result {
+        let is_named = has_names(self.shape) && matches!(record.token(), Token::Map(_));
+        let is_row =
+            matches!((self.shape, record.token()), (Shape::Tuple(_) | Shape::List(_), Token::List(_)));
+        if self.names.is_none() {
+            let names = match is_named {
+                true => {
+                    record.entries().map(|(key, _)| name(key).map(String::from)).collect::<Result<_>>()?
+                }
+                false => numbered(if is_row { record.parts().count() } else { 1 }),
+            };
+            self.begin(names, bytes);
+        }
+        let start = bytes.len();
+        if is_named {
+            self.named(record, bytes)?;
+        } else if is_row {
+            let is_lone = record.parts().nth(1).is_none();
+            record.parts().try_for_each(|part| self.cell(part, is_lone, bytes))?;
+        } else {
+            self.cell(record, true, bytes)?;
+        }
+        if bytes.len() == start {
+            return Err(Problem::new(
+                "a record with no fields would be an empty row; filter it out, or save JSON",
+            ));
+        }
+        bytes.pop();
+        bytes.push(b'\n');
+        if bytes[start..] == self.header && bytes[start] != b'"' {
+            let len = bytes[start..].iter().position(|byte| [self.separator, b'\n'].contains(byte));
+            bytes.insert(start + len.unwrap_or_default(), b'"');
+            bytes.insert(start, b'"');
+        }
+        Ok(())
+    }
+
+    /// Other programs refuse a file that is wholly empty.
+    pub fn header_if_empty(mut self) -> Option<Vec<u8>> {
+        let names = match self.shape {
+            _ if self.names.is_some() => return None,
+            Shape::Struct(fields) => fields.iter().map(|field| field.name.into()).collect(),
+            Shape::Tuple(parts) => numbered(parts.len()),
+            _ => return None,
+        };
+        let mut bytes = Vec::new();
+        self.begin(names, &mut bytes);
+        Some(bytes)
+    }
+
+    fn begin(&mut self, names: Vec<String>, bytes: &mut Vec<u8>) {
+        if self.is_spreadsheet_safe {
+            bytes.extend(BOM);
+        }
+        if self.has_header {
+            let mut header = Vec::new();
+            for name in &names {
+                self.text(name, &mut header);
+                header.push(self.separator);
+            }
+            header.pop();
+            header.push(b'\n');
+            bytes.extend(&header);
+            self.header = header;
+        }
+        self.names = Some(names);
+    }
+
+    fn named(&self, record: Value, bytes: &mut Vec<u8>) -> Result {
+        let (names, mut entries) = (self.names.as_deref().unwrap_or_default(), record.entries());
+        let differs = |name| {
+            let what = format!("only some records have the field {}", Excerpt(name));
+            Problem::new(format_args!("{what}, and CSV needs the same in all; save JSON"))
+        };
+        for column in names {
+            // A hash map's entries come in any order.
+            let is_ours = |(key, _): &(Value, Value)| key.text() == Some(column);
+            let entry = entries.next().filter(is_ours).or_else(|| record.entries().find(is_ours));
+            let (_, value) = entry.ok_or_else(|| differs(column))?;
+            self.cell(value, names.len() == 1, bytes).map_err(|problem| problem.within(column))?;
+        }
+        if entries.next().is_some() {
+            let mut keys = record.entries().filter_map(|(key, _)| key.text());
+            return Err(differs(keys.find(|key| !names.iter().any(|name| name == key)).unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    /// Ends with a separator. A row of one empty cell would be skipped, so a lone `None` is `""`.
+    fn cell(&self, value: Value, is_lone: bool, bytes: &mut Vec<u8>) -> Result {
+        match *value.token() {
+            Token::Null | Token::Skipped => bytes.extend(if is_lone { &b"\"\""[..] } else { b"" }),
+            Token::Text(ref text) if is_lone && text.is_empty() && self.may_be_none() => {
+                return Err(Problem::new(
+                    "in a CSV of one column, empty text would read back as None; add a column",
+                ));
+            }
+            Token::Text(_) | Token::Name(_) => self.text(value.text().unwrap_or_default(), bytes),
+            Token::F32(number) if !number.is_finite() => bytes.extend(number.to_string().bytes()),
+            Token::F64(number) if !number.is_finite() => bytes.extend(number.to_string().bytes()),
+            Token::Timestamp(time) => time.with_text(|text| self.text(text, bytes)),
+            Token::Date(date) => date.with_text(|text| self.text(text, bytes)),
+            Token::List(_) | Token::Map(_) | Token::Bytes(_) => {
+                value.check_for_json()?;
+                self.text(&serde_json::to_string(&value).map_err(Problem::new)?, bytes);
+            }
+            _ => {
+                let start = bytes.len();
+                serde_json::to_writer(&mut *bytes, &value).map_err(Problem::new)?;
+                // Among semicolons, `1.234` could be taken for a thousand and more.
+                if self.separator == b';'
+                    && bytes[start..].iter().rev().nth(3) == Some(&b'.')
+                    && !bytes[start..].contains(&b'e')
+                {
+                    bytes.push(b'0');
+                }
+            }
+        }
+        bytes.push(self.separator);
+        Ok(())
+    }
+
+    fn may_be_none(&self) -> bool {
+        matches!(self.shape, Shape::Option(_)) || may_be_all_none(self.shape)
+    }
+
+    fn text(&self, text: &str, bytes: &mut Vec<u8>) {
+        let is_formula = self.is_spreadsheet_safe
+            && (text.starts_with(['\t', '\r', '\n'])
+                || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']));
+        let is_bare = !text.is_empty()
+            && text.trim().len() == text.len()
+            && !text.starts_with('\u{feff}')
+            && !text.bytes().any(|byte| self.is_special[usize::from(byte)]);
+        let is_mistaken = self.is_untyped && (text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok());
+        if is_bare && !is_formula && !is_mistaken {
+            return bytes.extend_from_slice(text.as_bytes());
+        }
+        bytes.extend(if is_formula { &b"\"'"[..] } else { b"\"" });
+        let start = bytes.len();
+        bytes.resize(start + 2 * text.len(), 0);
+        let (.., len) = csv_core::quote(text.as_bytes(), &mut bytes[start..], b'"', b'\\', true);
+        bytes.truncate(start + len);
+        bytes.push(b'"');
+    }
+}
+
+fn name(key: Value<'_>) -> Result<&str> {
+    key.text().ok_or_else(|| Problem::new("the keys of a map name its columns, so they must be text"))
+}
+
+fn numbered(count: usize) -> Vec<String> {
+    (1..=count).map(|number| format!("_{number}")).collect()
+}

@@ -1,0 +1,92 @@
+//! A file that a task reads: its text, and what becomes of its bad records.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use nmhost_protocol::abi::FileInfo;
+use nmhost_protocol::units::MIB;
+
+use super::input::Options;
+use super::lines::{BOM, Chunks, LineReader, Lines};
+use crate::task::fail_for_good;
+
+/// A line's number is found by reading all that comes before it, which is not worth while beyond this.
+const MAX_COUNTED: u64 = 256 * MIB;
+
+#[derive(Clone)]
+pub struct File {
+    pub info: FileInfo,
+    pub options: Arc<Options>,
+}
+
+impl File {
+    /// The text of the bytes at `offset`, without the file's BOM.
+    pub fn decode<'b>(&self, offset: u64, bytes: &'b [u8]) -> Cow<'b, str> {
+        let bom = if offset == 0 && bytes.starts_with(BOM) { BOM.len() } else { 0 };
+        self.text(offset + bom as u64, &bytes[bom..]).unwrap_or_else(fail_for_good)
+    }
+
+    /// Like [`decode`](Self::decode), for one record, which may be skipped.
+    #[inline]
+    pub fn decode_record<'b>(&self, offset: u64, bytes: &'b [u8]) -> Option<Cow<'b, str>> {
+        let skip =
+            |why| self.options.skipped.as_ref().map_or_else(|| fail_for_good(why), |count| count.add(1));
+        self.text(offset, bytes).map_err(skip).ok()
+    }
+
+    #[inline]
+    fn text<'b>(&self, offset: u64, bytes: &'b [u8]) -> Result<Cow<'b, str>, String> {
+        match str::from_utf8(bytes) {
+            Ok(text) => Ok(text.into()),
+            Err(error) => self.not_utf8(offset, bytes, error.valid_up_to()).map(Cow::Owned),
+        }
+    }
+
+    #[cold]
+    fn not_utf8(&self, offset: u64, bytes: &[u8], at: usize) -> Result<String, String> {
+        if let Some(count) = &self.options.replaced {
+            count.add(bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() as u64);
+            return Ok(String::from_utf8_lossy(bytes).into_owned());
+        }
+        Err(format!(
+            "{} is not UTF-8: it has the byte {:#04x} at offset {}; name its encoding, as in \
+             Input::from(path).encoding(\"windows-1252\"), or replace such bytes with .lossy(&count)",
+            self.info.path,
+            bytes[at],
+            offset + at as u64
+        ))
+    }
+
+    /// Skips and counts a record, or else fails the job. `position` is only found for that.
+    #[cold]
+    pub fn reject(&self, position: impl FnOnce() -> String, why: impl Display) {
+        match &self.options.skipped {
+            Some(count) => count.add(1),
+            None => self.fail(
+                position(),
+                format_args!(
+                    "{why}. To leave out such records, use Input::from(path).skip_bad_records(&count)"
+                ),
+            ),
+        }
+    }
+
+    #[cold]
+    pub fn fail<T>(&self, position: impl Display, why: impl Display) -> T {
+        fail_for_good(format_args!("{}, {position}: {why}", self.info.path))
+    }
+
+    /// Where the line at an offset of the text is, as an editor shows it.
+    #[cold]
+    pub fn line_at(&self, offset: u64) -> String {
+        if offset > MAX_COUNTED {
+            return format!("the line at offset {offset}");
+        }
+        let (mut lines, mut number) = (Lines::new(Chunks::open(self.clone(), 0..offset)), 1);
+        while lines.next_line().is_some_and(|line| line.offset < offset) {
+            number += 1;
+        }
+        format!("line {number} (offset {offset})")
+    }
+}

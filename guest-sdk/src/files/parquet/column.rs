@@ -1,0 +1,229 @@
+//! One column of a row group, decoded a batch of rows at a time, and what its values mean.
+
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
+use parquet::column::page::PageReader;
+use parquet::column::reader::{ColumnReader, get_column_reader};
+use parquet::data_type::{ByteArray, FixedLenByteArray, Int96};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+
+use crate::files::problem::{Problem, Result};
+
+#[derive(Clone, Copy)]
+pub enum Scalar<'c> {
+    Bool(bool),
+    Signed(i64),
+    Unsigned(u64),
+    F32(f32),
+    F64(f64),
+    Text(&'c str),
+    Bytes(&'c [u8]),
+    /// Nanoseconds since 1970.
+    Timestamp(i128),
+    Date(i64),
+    /// Nanoseconds since midnight.
+    Time(i128),
+    /// Its digits, and how many of them are the fraction.
+    Decimal(i128, u32),
+    Uuid(u128),
+}
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    Plain,
+    Unsigned,
+    Text,
+    /// With the nanoseconds of its unit, as is `Time`.
+    Timestamp(i32),
+    Time(i32),
+    Date,
+    Decimal(u32),
+    Uuid,
+    Unsupported,
+}
+
+impl Meaning {
+    fn of(column: &ColumnDescriptor) -> Self {
+        use ConvertedType as Old;
+        let nanos = |unit: &TimeUnit| match unit {
+            TimeUnit::MILLIS => 1_000_000,
+            TimeUnit::MICROS => 1000,
+            TimeUnit::NANOS => 1,
+        };
+        match (column.logical_type_ref(), column.converted_type()) {
+            (Some(LogicalType::Timestamp(time)), _) => Self::Timestamp(nanos(&time.unit)),
+            (Some(LogicalType::Time(time)), _) => Self::Time(nanos(&time.unit)),
+            (Some(LogicalType::Uuid), _) => Self::Uuid,
+            (Some(LogicalType::Float16), _) | (_, Old::INTERVAL) => Self::Unsupported,
+            (_, Old::TIMESTAMP_MILLIS) => Self::Timestamp(1_000_000),
+            (_, Old::TIMESTAMP_MICROS) => Self::Timestamp(1000),
+            (_, Old::TIME_MILLIS) => Self::Time(1_000_000),
+            (_, Old::TIME_MICROS) => Self::Time(1000),
+            (_, Old::DATE) => Self::Date,
+            (_, Old::DECIMAL) => column
+                .type_scale()
+                .try_into()
+                .ok()
+                .filter(|scale| *scale <= 38)
+                .map_or(Self::Unsupported, Self::Decimal),
+            (_, Old::UTF8 | Old::ENUM | Old::JSON) => Self::Text,
+            (_, Old::UINT_8 | Old::UINT_16 | Old::UINT_32 | Old::UINT_64) => Self::Unsigned,
+            _ => Self::Plain,
+        }
+    }
+
+    #[inline]
+    fn of_integer(self, number: i64, unsigned: u64) -> Result<Scalar<'static>> {
+        Ok(match self {
+            Self::Plain => Scalar::Signed(number),
+            Self::Unsigned => Scalar::Unsigned(unsigned),
+            Self::Timestamp(unit) => Scalar::Timestamp(i128::from(number) * i128::from(unit)),
+            Self::Time(unit) => Scalar::Time(i128::from(number) * i128::from(unit)),
+            Self::Date => Scalar::Date(number),
+            Self::Decimal(scale) => Scalar::Decimal(number.into(), scale),
+            _ => return Err(unsupported()),
+        })
+    }
+
+    #[inline]
+    fn of_bytes(self, bytes: &[u8]) -> Result<Scalar<'_>> {
+        Ok(match self {
+            Self::Plain => Scalar::Bytes(bytes),
+            Self::Text => str::from_utf8(bytes).map_or(Scalar::Bytes(bytes), Scalar::Text),
+            Self::Decimal(scale) if bytes.len() <= 16 => {
+                let sign = bytes.first().map_or(0, |first| -i128::from(first >> 7));
+                Scalar::Decimal(
+                    bytes.iter().fold(sign, |number, byte| number << 8 | i128::from(*byte)),
+                    scale,
+                )
+            }
+            Self::Uuid => Scalar::Uuid(u128::from_be_bytes(bytes.try_into().map_err(|_| unsupported())?)),
+            _ => return Err(unsupported()),
+        })
+    }
+}
+
+fn unsupported() -> Problem {
+    Problem::new(
+        "intervals, half floats and decimals of more than 38 digits cannot be read; leave the field out",
+    )
+}
+
+/// Only the one of the column's type is used.
+#[derive(Default)]
+struct Values {
+    bools: Vec<bool>,
+    i32s: Vec<i32>,
+    i64s: Vec<i64>,
+    i96s: Vec<Int96>,
+    f32s: Vec<f32>,
+    f64s: Vec<f64>,
+    bytes: Vec<ByteArray>,
+    fixed: Vec<FixedLenByteArray>,
+}
+
+pub struct Column {
+    reader: ColumnReader,
+    meaning: Meaning,
+    /// The definition level of an entry that has a value.
+    full: i16,
+    /// These are empty if all are 0.
+    definitions: Vec<i16>,
+    repetitions: Vec<i16>,
+    values: Values,
+    next_entry: usize,
+    next_value: usize,
+}
+
+impl Column {
+    pub fn new(column: ColumnDescPtr, pages: Box<dyn PageReader>) -> Self {
+        let (meaning, full) = (Meaning::of(&column), column.max_def_level());
+        let (definitions, repetitions, values, next_entry, next_value) = Default::default();
+        let reader = get_column_reader(column, pages);
+        Self { reader, meaning, full, definitions, repetitions, values, next_entry, next_value }
+    }
+
+    /// Decodes the next rows, and says how many there were.
+    pub fn load(&mut self, rows: usize) -> parquet::errors::Result<usize> {
+        let Self { definitions, repetitions, values, .. } = self;
+        definitions.clear();
+        repetitions.clear();
+        (self.next_entry, self.next_value) = (0, 0);
+        macro_rules! read {
+            ($($kind:ident $values:ident)*) => {
+                match &mut self.reader {$(
+                    ColumnReader::$kind(reader) => {
+                        values.$values.clear();
+                        reader.read_records(rows, Some(definitions), Some(repetitions), &mut values.$values)
+                    }
+                )*}
+            };
+        }
+        let read = read! {
+            BoolColumnReader bools Int32ColumnReader i32s Int64ColumnReader i64s Int96ColumnReader i96s
+            FloatColumnReader f32s DoubleColumnReader f64s ByteArrayColumnReader bytes
+            FixedLenByteArrayColumnReader fixed
+        };
+        read.map(|(rows, ..)| rows)
+    }
+
+    #[inline]
+    pub fn definition(&self) -> i16 {
+        self.definitions.get(self.next_entry).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn repetition(&self) -> i16 {
+        self.repetitions.get(self.next_entry).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn skip(&mut self) {
+        self.next_value += usize::from(self.definition() == self.full);
+        self.next_entry += 1;
+    }
+
+    /// Goes to the start of a row of the batch, from wherever a bad row has left it.
+    pub fn seek(&mut self, row: usize) {
+        (self.next_entry, self.next_value) = (0, 0);
+        for _ in 0..row {
+            self.skip();
+            while self.repetition() > 0 {
+                self.skip();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Result<Scalar<'_>> {
+        let (at, has_value) = (self.next_value, self.definition() == self.full);
+        self.skip();
+        let (Values { bools, i32s, i64s, i96s, f32s, f64s, bytes, fixed }, meaning) =
+            (&self.values, self.meaning);
+        let scalar = match self.reader {
+            _ if !has_value => None,
+            ColumnReader::BoolColumnReader(_) => bools.get(at).map(|value| Ok(Scalar::Bool(*value))),
+            ColumnReader::Int32ColumnReader(_) => {
+                i32s.get(at).map(|&number| meaning.of_integer(number.into(), number.cast_unsigned().into()))
+            }
+            ColumnReader::Int64ColumnReader(_) => {
+                i64s.get(at).map(|&number| meaning.of_integer(number, number.cast_unsigned()))
+            }
+            ColumnReader::Int96ColumnReader(_) => i96s.get(at).map(|time| Ok(old_timestamp(time.data()))),
+            ColumnReader::FloatColumnReader(_) => f32s.get(at).map(|number| Ok(Scalar::F32(*number))),
+            ColumnReader::DoubleColumnReader(_) => f64s.get(at).map(|number| Ok(Scalar::F64(*number))),
+            ColumnReader::ByteArrayColumnReader(_) => {
+                bytes.get(at).map(|bytes| meaning.of_bytes(bytes.data()))
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(_) => {
+                fixed.get(at).map(|bytes| meaning.of_bytes(bytes.data()))
+            }
+        };
+        scalar.unwrap_or_else(|| Err(Problem::new("the file is damaged: the column lacks a value")))
+    }
+}
+
+/// As Spark writes them: the nanoseconds of the day, and the Julian day.
+fn old_timestamp(words: &[u32]) -> Scalar<'static> {
+    let (nanos, days) = (i128::from(words[1]) << 32 | i128::from(words[0]), i128::from(words[2]) - 2_440_588);
+    Scalar::Timestamp(days * 86_400_000_000_000 + nanos)
+}

@@ -1,0 +1,132 @@
+//! Reads the row groups that fall to one piece of a file.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use nmhost_protocol::units::{KIB, MIB};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use serde::de::DeserializeOwned;
+
+use super::column::Column;
+use super::field::Field;
+use super::pages::{self, Windows};
+use super::tree::{Tree, its_columns};
+use crate::files::file::File;
+use crate::files::shape::Shape;
+use crate::files::splits::Piece;
+use crate::task::{self, fail_for_good};
+
+const MAX_BATCH: u64 = 1024;
+/// A batch of long rows has fewer.
+const BATCH_BYTES: u64 = MIB;
+
+pub struct Reader {
+    file: File,
+    metadata: ParquetMetaData,
+    tree: Tree,
+    /// Those still to be opened, the next last, each with its rows of the file.
+    groups: Vec<(usize, Range<u64>)>,
+    columns: Vec<Column>,
+    /// The rows that are left in the open group.
+    rows: Range<u64>,
+    batch: Range<u64>,
+    batch_len: u64,
+}
+
+impl Reader {
+    pub fn open(Piece { file, range, .. }: Piece, shape: &Shape) -> Self {
+        let path = &file.info.path;
+        let metadata = ParquetMetaDataReader::new().parse_and_finish(&Windows::new(file.info.clone(), 0));
+        let metadata = metadata.unwrap_or_else(|error| {
+            fail_for_good(format_args!("{path} is not a Parquet file, or is damaged or cut short: {error}"))
+        });
+        let tree = Tree::new(metadata.file_metadata().schema(), shape)
+            .unwrap_or_else(|problem| fail_for_good(format_args!("{path} does not fit the type: {problem}")));
+        // The groups are laid over the file by their sizes, and each falls to the piece that has its middle.
+        let (mut groups, mut offset, mut row) = (Vec::new(), 0u64, 0u64);
+        for (number, group) in metadata.row_groups().iter().enumerate() {
+            let [size, rows] = [group.compressed_size(), group.num_rows()].map(|count| count.max(0) as u64);
+            if range.contains(&offset.saturating_add(size / 2).min(file.info.bytes - 1)) {
+                groups.push((number, row..row.saturating_add(rows)));
+            }
+            (offset, row) = (offset.saturating_add(size), row.saturating_add(rows));
+        }
+        groups.reverse();
+        Self { file, metadata, tree, groups, columns: Vec::new(), rows: 0..0, batch: 0..0, batch_len: 0 }
+    }
+
+    pub fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
+        loop {
+            if self.rows.start == self.batch.end {
+                self.load()?;
+            }
+            self.rows.start += 1;
+            match T::deserialize(Field { node: &self.tree.root, columns: &mut self.columns }) {
+                Ok(item) => return Some(item),
+                Err(problem) => self.reject(problem.missing_column(), problem),
+            }
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, missing: Option<&str>, problem: impl Display) {
+        if let Some(name) = missing {
+            return fail_for_good(format_args!(
+                "{} has no column `{name}`: {}; rename the field with #[serde(rename = \"...\")], or make it an Option",
+                self.file.info.path,
+                its_columns(self.metadata.file_metadata().schema())
+            ));
+        }
+        self.file.reject(|| format!("row {}", self.rows.start), problem);
+        self.columns.iter_mut().for_each(|column| column.seek((self.rows.start - self.batch.start) as usize));
+    }
+
+    /// Decodes the next batch, if there is one.
+    fn load(&mut self) -> Option<()> {
+        while self.rows.is_empty() {
+            let (number, rows) = self.groups.pop()?;
+            self.rows = rows;
+            self.open_group(number);
+        }
+        self.batch = self.rows.start..self.rows.end.min(self.rows.start.saturating_add(self.batch_len));
+        let len = (self.batch.end - self.batch.start) as usize;
+        for at in 0..self.columns.len() {
+            match self.columns[at].load(len) {
+                Ok(loaded) if loaded == len => {}
+                Ok(_) => self.fail(at, ParquetError::EOF("it has fewer rows than its group".into())),
+                Err(error) => self.fail(at, error),
+            }
+        }
+        Some(())
+    }
+
+    fn open_group(&mut self, number: usize) {
+        let (group, rows) = (self.metadata.row_group(number), self.rows.end - self.rows.start);
+        let window =
+            (task::memory::total() as u64 / 16 / self.tree.columns.len() as u64).clamp(16 * KIB, 4 * MIB);
+        let chunks = self.tree.columns.iter().map(|column| group.column(*column));
+        let bytes = chunks
+            .clone()
+            .fold(1u64, |sum, chunk| sum.saturating_add(chunk.uncompressed_size().max(0) as u64));
+        self.batch_len = (BATCH_BYTES.saturating_mul(rows) / bytes).clamp(1, MAX_BATCH);
+        self.columns.clear();
+        for (at, chunk) in chunks.enumerate() {
+            let pages = pages::open(&self.file.info, chunk, rows as usize, window);
+            let column =
+                Column::new(chunk.column_descr_ptr(), pages.unwrap_or_else(|error| self.fail(at, error)));
+            self.columns.push(column);
+        }
+    }
+
+    fn fail<T>(&self, at: usize, error: ParquetError) -> T {
+        let column = self.metadata.file_metadata().schema_descr().column(self.tree.columns[at]);
+        let position = format_args!("column {:?}, from row {}", column.path().string(), self.rows.start + 1);
+        match error {
+            ParquetError::NYI(what) => {
+                self.file.fail(position, format_args!("it uses what cannot be read: {what}"))
+            }
+            error => self.file.fail(position, format_args!("the file is damaged: {error}")),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The bytes of a file: as they are stored, or unpacked and converted to UTF-8.
+
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
+
+use nmhost_protocol::abi::{CHUNK, FileInfo};
+
+use super::compression::Compression;
+use super::file::File;
+use crate::sys;
+use crate::task::{fail_for_good, fail_on};
+
+/// This much of a file's start tells what kind it is.
+pub const MAGIC: u64 = 265;
+
+/// A file's stored bytes, or a step that makes others from them.
+pub struct Source {
+    /// What has been read ahead, and how much of it is used up.
+    ahead: Vec<u8>,
+    used: usize,
+    origin: Origin,
+}
+
+enum Origin {
+    Stored {
+        reader: sys::Reader,
+        left: u64,
+    },
+    /// With how to begin the message of its error.
+    Step(Box<dyn Read>, String),
+}
+
+impl Source {
+    pub fn raw(info: &FileInfo, offset: u64) -> Self {
+        let reader = sys::Reader(sys::open_file(info.clone(), offset).unwrap_or_else(fail_on));
+        Self::from(Origin::Stored { reader, left: info.bytes.saturating_sub(offset) })
+    }
+
+    /// The file's text. Only text that is stored as it is can be opened past its start.
+    pub fn open(file: &File, offset: u64) -> Self {
+        let (mut source, path) = (Self::raw(&file.info, offset), &file.info.path);
+        if offset > 0 {
+            return source;
+        }
+        let found = Compression::of_content(source.start());
+        if let (Some(named), None, 1..) = (Compression::of_name(path), found, file.info.bytes) {
+            return fail_for_good(format_args!(
+                "{path} is named as {named} data, and does not start as that does; if it is not damaged but \
+                 already unpacked, rename it"
+            ));
+        }
+        if let Some(compression) = found {
+            let blame = format!("{path} is damaged or cut short, and its {compression} data cannot be read");
+            source = Self::from(Origin::Step(compression.decoder(source), blame));
+        }
+        refuse_unless_text(file, source.start());
+        if let Some(transcode) = &file.options.encoding {
+            source = Self::from(Origin::Step(transcode(source, file), format!("{path} cannot be decoded")));
+        }
+        source.start();
+        source
+    }
+
+    fn from(origin: Origin) -> Self {
+        Self { ahead: Vec::new(), used: 0, origin }
+    }
+
+    /// Reads ahead a whole chunk, unless the file is shorter.
+    fn start(&mut self) -> &[u8] {
+        while self.ahead.len() < CHUNK && self.origin.read(&mut self.ahead) {}
+        &self.ahead
+    }
+
+    /// Appends the next bytes, and says whether there were any.
+    pub fn read(&mut self, into: &mut Vec<u8>) -> bool {
+        if self.used == self.ahead.len() {
+            return self.origin.read(into);
+        }
+        match std::mem::take(&mut self.ahead) {
+            ahead if into.capacity() == 0 && self.used == 0 => *into = ahead,
+            ahead => into.extend_from_slice(&ahead[std::mem::take(&mut self.used)..]),
+        }
+        true
+    }
+}
+
+impl Origin {
+    fn read(&mut self, into: &mut Vec<u8>) -> bool {
+        // With a little to spare, so that the start of a line does not make the buffer double.
+        if into.capacity() == 0 {
+            into.reserve_exact(CHUNK + 1024);
+        }
+        match self {
+            Self::Stored { left: 0, .. } => false,
+            Self::Stored { reader, left } => {
+                let before = into.len();
+                let count = (sys::read(reader.0, into).unwrap_or_else(fail_on) as u64).min(*left);
+                into.truncate(before + count as usize);
+                *left -= count;
+                count > 0
+            }
+            Self::Step(step, blame) => {
+                let count = step.take(CHUNK as u64).read_to_end(into);
+                count.unwrap_or_else(|error| fail_for_good(format_args!("{blame}: {error}"))) > 0
+            }
+        }
+    }
+}
+
+impl BufRead for Source {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.used == self.ahead.len() {
+            self.ahead.clear();
+            self.used = 0;
+            self.origin.read(&mut self.ahead);
+        }
+        Ok(&self.ahead[self.used..])
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.used += bytes;
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(into)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+/// Stored bytes. The range must lie within the file.
+pub fn read_range(info: &FileInfo, range: Range<u64>) -> Vec<u8> {
+    let len = (range.end - range.start) as usize;
+    let mut bytes = Vec::with_capacity(len + CHUNK);
+    if len > 0 {
+        let mut source = Source::raw(&FileInfo { path: info.path.clone(), bytes: range.end }, range.start);
+        while source.read(&mut bytes) {}
+    }
+    if bytes.len() < len {
+        return fail_for_good(format_args!("{} has shrunk since the job listed it", info.path));
+    }
+    bytes
+}
+
+/// Some of these would pass for UTF-8, or for lines of bytes.
+pub fn refuse_unless_text(file: &File, start: &[u8]) {
+    let what = match start {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if file.options.encoding.is_none() => {
+            "is not UTF-8: by its bytes at offset 0 it is UTF-16; read it with Input::from(path).encoding(\"utf-16\")"
+        }
+        [b'P', b'K', 3, 4, ..] => "is a zip archive, as Excel's files are too; unpack it, or save it as CSV",
+        [b'P', b'A', b'R', b'1', 0x15, ..] => "is Parquet, not text; read it with parquet_file",
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] | [4, 0x22, 0x4d, 0x18, ..] | [b'7', b'z', 0xbc, 0xaf, ..] => {
+            "is compressed with xz, lz4 or 7-Zip; unpack it, or use gzip, zstd or bzip2"
+        }
+        _ if matches!(start.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")) => {
+            "is a tar archive; unpack it, or send it with --archives and read that folder"
+        }
+        _ if start.starts_with(super::objects::MAGIC) => "holds objects, not text; read it with object_file",
+        _ => return,
+    };
+    fail_for_good(format_args!("{} {what}", file.info.path))
+}
