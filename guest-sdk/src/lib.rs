@@ -57,6 +57,6 @@ pub use self::data::{Data, Date, Float, Key, Number, Text, Timestamp};
 pub use self::error::{Error, Result};
 pub use self::files::{Compression, Input, Output};
 pub use self::operators::{Job, Stats};
-pub use self::rdd::{Items, Partitioner, Rdd};
+pub use self::rdd::{Items, Partitioner, Rdd, ResourceProfile};
 pub use self::spill::group::{Group, GroupIter};
 pub use self::task::TaskContext;

@@ -53,6 +53,14 @@ pub struct StagePlan {
     /// With the partition, this decides a task's random numbers.
     pub seed: u32,
     pub needs: Vec<Need>,
+    pub profile: Profile,
+}
+
+/// How a stage's executors differ from the application's.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Profile {
+    pub memory: Option<u64>,
+    pub cores: Option<u32>,
 }
 
 /// Says which blocks of an earlier stage some tasks read.

@@ -100,6 +100,18 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
     toml::from_str(&text).map_err(brief)
 }
 
+/// Text as editors save it: UTF-8, or UTF-16 with a byte order mark.
+pub fn decode_text(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit)))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
+    }
+}
+
 pub fn temporary_dir() -> Result<tempfile::TempDir> {
     let mut builder = tempfile::Builder::new();
     let made = builder.prefix("nmhost-").permissions(fs::Permissions::from_mode(0o700)).tempdir();

@@ -49,7 +49,7 @@ mod tests {
         let container: ContainerId = "container_1_0001_01_000002".parse().unwrap();
         let (attempt, node, resources) =
             (container.attempt, NodeId::new("a:1"), Resources { memory: 9, cores: 1 });
-        let ask = ToResourceManager::Ask(Ask { id: 1, resources, total: 2 });
+        let ask = ToResourceManager::Ask(Ask { id: 1, resources, total: 2, locality: Default::default() });
         let launch = Launch { args: vec!["a".into()], ..Launch::default() };
         let chunk =
             OutputChunk { container, stream: LogStream::Stdout, foreground: true, bytes: vec![1].into() };

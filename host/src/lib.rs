@@ -22,6 +22,7 @@ mod messages;
 mod net;
 mod node_manager;
 mod resource_manager;
+mod secrets;
 mod storage;
 mod trust;
 mod web;

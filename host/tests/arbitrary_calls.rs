@@ -47,7 +47,8 @@ impl Script {
     fn bytes(&mut self) -> ByteBuf {
         let container = self.container();
         let resources = Resources { memory: self.number() << 20, cores: self.number() as u32 };
-        let ask = Ask { id: self.number() as u32, resources, total: self.number() };
+        let ask =
+            Ask { id: self.number() as u32, resources, total: self.number(), locality: Default::default() };
         let choices = [
             wire::encode(&ToResourceManager::Register),
             wire::encode(&ToResourceManager::Ask(ask)),

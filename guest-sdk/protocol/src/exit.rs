@@ -31,6 +31,8 @@ pub enum Cause {
     Refused,
     /// Its node, or the snapshot that it needed, is gone. This is no fault of the program.
     Lost,
+    /// Its room was borrowed, and was taken back. This is no fault of the program either.
+    Preempted,
     /// A cause from a later release.
     #[serde(other)]
     Unknown,
@@ -42,7 +44,7 @@ impl Exit {
         let code = match cause {
             Cause::Exited => 0,
             Cause::TimedOut => 124,
-            Cause::Refused | Cause::Lost | Cause::Unknown => 125,
+            Cause::Refused | Cause::Lost | Cause::Preempted | Cause::Unknown => 125,
             Cause::BadModule => 126,
             Cause::Crashed => 134,
             Cause::Limit | Cause::Killed => 137,

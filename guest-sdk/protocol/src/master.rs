@@ -1,6 +1,8 @@
 //! What an ApplicationMaster says to the ResourceManager and to nodes, one message to a
 //! [`Call::Send`](crate::abi::Call::Send), and what they say back.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{ContainerId, Exit, NodeId, Resources};
@@ -30,6 +32,24 @@ pub struct Ask {
     /// How many containers this ask should have been granted in all, those already granted
     /// included. So a repeated message, or one that crosses a grant, asks for nothing twice.
     pub total: u64,
+    #[serde(default)]
+    pub locality: Locality,
+}
+
+/// Where containers should be. The ResourceManager tries the hosts, then their racks and the named
+/// ones, then any node, and takes the first that has room now.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Locality {
+    /// Node ids, or host names without a port.
+    pub hosts: Vec<String>,
+    pub racks: Vec<String>,
+    /// Wait for the named hosts and racks, and take nothing else.
+    pub strict: bool,
+}
+
+impl Locality {
+    /// The most hosts and racks that one ask may name.
+    pub const MAX_NAMES: usize = 64;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +63,12 @@ pub enum FromResourceManager {
         ask: u32,
         reason: String,
     },
+    /// These containers are borrowed, and others have a claim to their room. Those that are still
+    /// needed for it after so many milliseconds are stopped, and complete as preempted.
+    Preempting {
+        containers: Vec<ContainerId>,
+        within: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +76,8 @@ pub struct Grant {
     pub container: ContainerId,
     pub ask: u32,
     pub node: NodeId,
+    #[serde(default)]
+    pub rack: Arc<str>,
     pub resources: Resources,
 }
 

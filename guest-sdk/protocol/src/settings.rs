@@ -1,6 +1,6 @@
 //! An application's settings, and the keys that both the host and guests read.
 //!
-//! `nmhost submit` fills in the executor keys and [`DEPLOY_MODE`], so guests need no defaults for them.
+//! `nmhost submit` fills in the sizes, [`DYNAMIC_ALLOCATION`] and [`DEPLOY_MODE`].
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::master::Locality;
 use crate::units;
 
 pub const APP_NAME: &str = "spark.app.name";
@@ -29,6 +30,26 @@ pub const TASK_MAX_FAILURES: &str = "spark.task.maxFailures";
 pub const EXECUTOR_MAX_FAILURES: &str = "spark.executor.maxNumFailures";
 /// How long a cluster-mode `main` may take to make its context. A bare number is milliseconds.
 pub const CONTEXT_WAIT: &str = "spark.yarn.am.waitTime";
+/// The longest that a task waits for the node, and then the rack, that has its data. A bare number is
+/// milliseconds.
+pub const LOCALITY_WAIT: &str = "spark.locality.wait";
+/// Followed by a variable's name, as is the next.
+pub const EXECUTOR_ENV: &str = "spark.executorEnv.";
+pub const MASTER_ENV: &str = "spark.yarn.appMasterEnv.";
+/// Where executors and shell containers should run: see [`Settings::locality`].
+pub const HOSTS: &str = "spark.placement.hosts";
+pub const RACKS: &str = "spark.placement.racks";
+pub const STRICT_PLACEMENT: &str = "spark.placement.strict";
+
+pub const DYNAMIC_ALLOCATION: &str = "spark.dynamicAllocation.enabled";
+pub const MIN_EXECUTORS: &str = "spark.dynamicAllocation.minExecutors";
+pub const MAX_EXECUTORS: &str = "spark.dynamicAllocation.maxExecutors";
+pub const INITIAL_EXECUTORS: &str = "spark.dynamicAllocation.initialExecutors";
+pub const ALLOCATION_RATIO: &str = "spark.dynamicAllocation.executorAllocationRatio";
+/// A bare number is seconds, for this and the next two.
+pub const BACKLOG_TIMEOUT: &str = "spark.dynamicAllocation.schedulerBacklogTimeout";
+pub const SUSTAINED_BACKLOG_TIMEOUT: &str = "spark.dynamicAllocation.sustainedSchedulerBacklogTimeout";
+pub const IDLE_TIMEOUT: &str = "spark.dynamicAllocation.executorIdleTimeout";
 
 /// The name under which `nmhost shell` stages its program.
 pub const SHELL_PROGRAM: &str = "spark.shell.program";
@@ -60,6 +81,30 @@ impl Settings {
 
     pub fn number<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, BadSetting> {
         self.read(key, |text| text.trim().parse().map_err(|error| format!("{text:?}: {error}")))
+    }
+
+    /// Its items are separated by commas.
+    pub fn list(&self, key: &str) -> Vec<String> {
+        let items = self.get(key).unwrap_or("").split(',').map(str::trim);
+        items.filter(|item| !item.is_empty()).map(String::from).collect()
+    }
+
+    /// The settings whose keys start so, without that start.
+    pub fn family(&self, start: &str) -> Vec<(String, String)> {
+        self.0
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(start)?.into(), value.clone())))
+            .collect()
+    }
+
+    pub fn locality(&self) -> Result<Locality, BadSetting> {
+        let strict = self.flag(STRICT_PLACEMENT)?.unwrap_or(false);
+        Ok(Locality { hosts: self.list(HOSTS), racks: self.list(RACKS), strict })
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, BadSetting> {
+        let parse = |text: &str| text.trim().to_ascii_lowercase().parse();
+        self.read(key, |text| parse(text).map_err(|_| format!("{text:?} is neither true nor false")))
     }
 
     pub fn size(&self, key: &str, bare: u64) -> Result<Option<u64>, BadSetting> {

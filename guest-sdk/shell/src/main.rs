@@ -6,7 +6,7 @@ use std::error::Error;
 
 use nmhost_protocol::settings;
 use nmhost_protocol::units::MIB;
-use nmhost_sdk::framework::{ApplicationMaster, Cause, Event, Exit, Launch, Resources, Settings};
+use nmhost_sdk::framework::{ApplicationMaster, Cause, Event, Exit, Launch, Locality, Resources, Settings};
 
 use self::tally::{Next, Tally};
 
@@ -26,6 +26,8 @@ struct Request {
     containers: u64,
     size: Resources,
     retries: u32,
+    locality: Locality,
+    env: Vec<(String, String)>,
 }
 
 impl Request {
@@ -41,6 +43,8 @@ impl Request {
                 cores: given.number(settings::SHELL_CORES)?.unwrap_or(1),
             },
             retries: given.number(settings::SHELL_RETRIES)?.unwrap_or(0),
+            locality: given.locality()?,
+            env: given.family(settings::EXECUTOR_ENV),
         })
     }
 }
@@ -54,13 +58,14 @@ fn run(master: &mut ApplicationMaster, request: Request) -> Result<Exit, Box<dyn
     };
     let mut tally = Tally::new(request.containers, request.retries);
     let mut reported = 0;
+    master.prefer(request.size, request.locality);
     // Asking for all at once lets the ResourceManager fill each gap without a word from here.
     master.ask(request.size, request.containers);
     while !tally.is_complete() {
         match master.next_event()? {
             Event::Granted(grant) => match tally.handle_grant(grant.container) {
                 Some(id) => {
-                    let env = vec![("YARN_SHELL_ID".into(), id.to_string())];
+                    let env = [&request.env[..], &[("YARN_SHELL_ID".into(), id.to_string())]].concat();
                     master.start(&grant, Launch { env, ..launch.clone() })?;
                 }
                 None => master.release(grant.container),

@@ -61,6 +61,11 @@ impl Tally {
         let Some(mut run) = self.running.remove(&container) else { return Next::Wait };
         match exit.cause {
             Cause::BadModule => return Next::Stop(exit),
+            Cause::Preempted => {
+                eprintln!("{exit}; YARN_SHELL_ID {} runs again from its start", run.id);
+                self.again.push_back(run);
+                return Next::Ask;
+            }
             Cause::Lost => run.losses += 1,
             _ => run.failures += 1,
         }
@@ -161,6 +166,13 @@ mod tests {
     fn a_lost_container_runs_again_without_a_retry_but_not_for_ever() {
         let (exit, started) = simulate(Tally::new(1, 0), 1, |_| Exit::new(Cause::Lost, "gone"));
         assert_eq!((exit.code, started.len()), (125, 1 + MAX_LOSSES as usize));
+    }
+
+    #[test]
+    fn preemption_uses_up_nothing() {
+        let mut exits = std::iter::repeat_n(Exit::new(Cause::Preempted, "taken"), 50);
+        let (exit, started) = simulate(Tally::new(1, 0), 1, |_| exits.next().unwrap_or(Exit::with_code(0)));
+        assert_eq!((exit.code, started.len()), (0, 51));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::registry::Stages;
-use crate::messages::{Need, RddId, StagePlan};
+use crate::messages::{Need, Profile, RddId, StagePlan};
 use crate::rdd::{Link, Node};
 use crate::task::stack::ADVICE;
 
@@ -59,7 +59,7 @@ fn plan_stage<'n, 'a>(
 ) -> Result<StagePlan, String> {
     let whole = Span { task: tasks.start, first: tasks.start, len: tasks.len() as u32 };
     let mut visits = BTreeMap::from([(stage.id, Visit { node: stage, depth: 0, spans: vec![whole] })]);
-    let mut needs = Vec::new();
+    let (mut needs, mut profile) = (Vec::new(), Profile::default());
     let need = |span: &Span, stage, first| Need { tasks: span.task..span.task + span.len, stage, first };
     // The greatest id goes first, so a node is visited once, after all its children.
     while let Some((id, Visit { node, depth, mut spans })) = visits.pop_last() {
@@ -70,6 +70,10 @@ fn plan_stage<'n, 'a>(
             met.push(node);
             continue;
         }
+        profile = Profile {
+            memory: profile.memory.max(node.profile.memory),
+            cores: profile.cores.max(node.profile.cores),
+        };
         if depth > MAX_DEPTH {
             return Err(format!(
                 "it follows more than {MAX_DEPTH} operators with no shuffle between them; {ADVICE}"
@@ -92,6 +96,7 @@ fn plan_stage<'n, 'a>(
         partitions: stage.partitions,
         seed: stage.seed().0,
         needs,
+        profile,
     })
 }
 

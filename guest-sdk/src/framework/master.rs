@@ -8,7 +8,8 @@ use nmhost_protocol::wire;
 
 use super::asks::Asks;
 use super::{
-    AttemptId, Cause, ContainerId, Error, Event, Exit, Grant, Input, Launch, NodeId, Resources, Settings,
+    AttemptId, Cause, ContainerId, Error, Event, Exit, Grant, Input, Launch, Locality, NodeId, Resources,
+    Settings,
 };
 use crate::sys;
 
@@ -76,6 +77,15 @@ impl ApplicationMaster {
     /// Asks for `count` more containers of this size. They are granted as room comes free.
     pub fn ask(&mut self, resources: Resources, count: u64) {
         self.asks.change(resources, |wanted| wanted.saturating_add(count));
+    }
+
+    /// Says where containers of this size should be from now on, those that are already asked for included.
+    pub fn prefer(&mut self, resources: Resources, locality: Locality) {
+        self.asks.prefer(resources, locality);
+    }
+
+    pub(crate) fn ask_for_more_or_fewer(&mut self, resources: Resources, change: i64) {
+        self.asks.change(resources, |wanted| wanted.saturating_add_signed(change));
     }
 
     /// Withdraws what is still asked for of this size. Grants that are on their way still arrive.
@@ -221,6 +231,12 @@ impl ApplicationMaster {
                         .unwrap_or(exit);
                     self.inputs.push_back(Input::Cluster(Event::Completed { container, exit }));
                 }
+            }
+            FromResourceManager::Preempting { containers, within } => {
+                let within = Duration::from_millis(within);
+                let warnings =
+                    containers.into_iter().map(|container| Event::Preempting { container, within });
+                self.inputs.extend(warnings.map(Input::Cluster));
             }
             FromResourceManager::Refused { ask, reason } => {
                 if let Some(resources) = self.asks.handle_refusal(ask) {

@@ -8,8 +8,10 @@ mod master;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use nmhost_protocol::abi::{self, HostError};
-pub use nmhost_protocol::master::{Grant, Launch};
+pub use nmhost_protocol::master::{Grant, Launch, Locality};
 pub use nmhost_protocol::settings::{BadSetting, Settings};
 pub use nmhost_protocol::{AttemptId, Cause, ContainerId, Exit, NodeId, Resources};
 
@@ -23,6 +25,9 @@ pub enum Event {
     Granted(Grant),
     /// Comes once for every grant, whether it ran, could not start, was released or was lost.
     Completed { container: ContainerId, exit: Exit },
+    /// The container's room is borrowed, and another application waits for it. Unless it ends or is released
+    /// `within` that time, it may be stopped, and then completes with [`Cause::Preempted`].
+    Preempting { container: ContainerId, within: Duration },
     /// The cluster will never grant what is still asked for of this size.
     Refused { resources: Resources, reason: String },
 }

@@ -80,7 +80,7 @@ fn a_start_that_fails_completes_with_its_reason() {
 fn messages_of_unknown_kinds_are_skipped() {
     run(|| {
         let mut master = register();
-        let message = wire::encode(&serde_json::json!({"Preempting": [1]})).into();
+        let message = wire::encode(&serde_json::json!({"Invented": [1]})).into();
         master.handle(abi::Event::Message { channel: master.resource_manager, message }).unwrap();
         let grant = start_one(&mut master);
         master.release(grant.container);

@@ -1,12 +1,22 @@
 use std::time::Duration;
 
 use nmhost_protocol::Resources;
+use nmhost_protocol::master::Locality;
 use nmhost_protocol::settings::{self, BadSetting, Settings};
 use nmhost_protocol::units::{GIB, MIB};
 
-/// The settings that the master goes by, with Spark's defaults.
+const DEFAULT_EXECUTORS: u32 = 2;
+/// A maximum is often far above what a job ever gets.
+const MOST_PLANNED_FOR: u32 = 32;
+
+/// The settings that the master goes by, with Spark's defaults where those suit containers that start in
+/// a millisecond.
 pub struct Config {
+    /// How many default partition counts are made for. It never depends on how many there are.
     pub executors: u32,
+    pub elasticity: Elasticity,
+    pub placement: Locality,
+    pub locality_wait: Duration,
     pub executor_size: Resources,
     pub max_task_failures: u32,
     pub max_executor_failures: u32,
@@ -14,14 +24,59 @@ pub struct Config {
     pub context_wait: Option<Duration>,
 }
 
+/// How the number of executors follows the work. A fixed number is `least`, `initial` and `most` at once.
+#[derive(Clone, Copy)]
+pub struct Elasticity {
+    pub least: u32,
+    pub initial: u32,
+    pub most: u32,
+    pub ratio: f64,
+    pub backlog_timeout: Duration,
+    pub sustained_backlog_timeout: Duration,
+    pub idle_timeout: Duration,
+}
+
+impl Elasticity {
+    fn read(settings: &Settings) -> Result<Self, BadSetting> {
+        let time = |key, default| Ok(settings.duration(key, Duration::from_secs(1))?.unwrap_or(default));
+        let instances: Option<u32> = settings.number(settings::EXECUTOR_INSTANCES)?;
+        let (least, initial, most) = if settings.flag(settings::DYNAMIC_ALLOCATION)? == Some(true) {
+            let most = settings.number(settings::MAX_EXECUTORS)?.unwrap_or(u32::MAX).max(1);
+            let least = settings.number(settings::MIN_EXECUTORS)?.unwrap_or(0).min(most);
+            let initial = settings.number(settings::INITIAL_EXECUTORS)?.max(instances);
+            (least, initial.unwrap_or(DEFAULT_EXECUTORS).clamp(least, most), most)
+        } else {
+            [instances.unwrap_or(DEFAULT_EXECUTORS).max(1); 3].into()
+        };
+        let backlog_timeout = time(settings::BACKLOG_TIMEOUT, Duration::from_millis(20))?;
+        Ok(Self {
+            least,
+            initial,
+            most,
+            ratio: settings.number(settings::ALLOCATION_RATIO)?.filter(|ratio| *ratio > 0.0).unwrap_or(1.0),
+            backlog_timeout,
+            sustained_backlog_timeout: time(settings::SUSTAINED_BACKLOG_TIMEOUT, backlog_timeout)?,
+            idle_timeout: time(settings::IDLE_TIMEOUT, Duration::from_secs(3))?,
+        })
+    }
+}
+
 impl Config {
     pub fn read(settings: &Settings) -> Result<Self, BadSetting> {
         let count = |key, default| Ok(settings.number(key)?.map_or(default, std::num::NonZeroU32::get));
-        let executors = count(settings::EXECUTOR_INSTANCES, 2)?;
+        let elasticity = Elasticity::read(settings)?;
+        let executors = match elasticity.most {
+            u32::MAX => elasticity.initial.max(DEFAULT_EXECUTORS),
+            most => most.min(elasticity.initial.max(MOST_PLANNED_FOR)),
+        };
+        let locality_wait = settings.duration(settings::LOCALITY_WAIT, Duration::from_millis(1))?;
         let local = settings.get(settings::MASTER).is_some_and(|master| master.starts_with("local"));
         let context_wait = settings.duration(settings::CONTEXT_WAIT, Duration::from_millis(1))?;
         Ok(Self {
             executors,
+            elasticity,
+            placement: settings.locality()?,
+            locality_wait: locality_wait.unwrap_or(Duration::from_millis(10)),
             executor_size: Resources {
                 memory: settings.size(settings::EXECUTOR_MEMORY, MIB)?.unwrap_or(GIB),
                 cores: count(settings::EXECUTOR_CORES, 1)?,

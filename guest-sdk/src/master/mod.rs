@@ -12,7 +12,7 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 
 use nmhost_protocol::abi::{self, Handle, Sender};
-use nmhost_protocol::{Cause, ContainerId, Exit, wire};
+use nmhost_protocol::{Cause, ContainerId, Exit, settings, wire};
 
 use self::allocator::Allocator;
 pub use self::config::Config;
@@ -41,7 +41,7 @@ struct Master<'m> {
     allocator: Allocator,
     scheduler: Scheduler,
     log: Log,
-    config: Config,
+    executor_env: Vec<(String, String)>,
     started: Instant,
     report_by: Option<Duration>,
     driver: Option<Handle>,
@@ -54,11 +54,11 @@ struct Master<'m> {
 impl<'m> Master<'m> {
     fn new(cluster: &'m mut ApplicationMaster, config: Config) -> Self {
         Self {
+            executor_env: cluster.settings().family(settings::EXECUTOR_ENV),
             cluster,
             allocator: Allocator::new(&config),
-            scheduler: Scheduler::new(config.max_task_failures),
+            scheduler: Scheduler::new(&config),
             log: Log::start(),
-            config,
             started: Instant::now(),
             report_by: None,
             driver: None,
@@ -71,7 +71,10 @@ impl<'m> Master<'m> {
 
     fn serve(mut self) -> Result<Exit> {
         loop {
-            let deadline = self.allocator.deadline().into_iter().chain(self.report_by).min();
+            let deadline = [self.allocator.deadline(), self.scheduler.deadline(), self.report_by]
+                .into_iter()
+                .flatten()
+                .min();
             let input = self.cluster.next_input(deadline.and_then(|time| self.started.checked_add(time)))?;
             let now = self.started.elapsed();
             match input {
@@ -80,6 +83,7 @@ impl<'m> Master<'m> {
                 None => {}
             }
             self.allocator.handle_time(now);
+            self.scheduler.handle_time(now);
             self.carry_out(now)?;
             if let Some(exit) = self.exit.take() {
                 self.scheduler.handle_driver_gone();
@@ -105,7 +109,14 @@ impl<'m> Master<'m> {
                 self.scheduler.handle_executor_removed(container, &exit);
                 self.allocator.handle_completed(container, exit);
             }
-            Event::Refused { reason, .. } => self.allocator.handle_refusal(reason),
+            Event::Refused { resources, reason } => {
+                self.allocator.handle_refusal(resources, &reason);
+                self.scheduler.handle_size_refused(resources, &reason);
+            }
+            Event::Preempting { container, .. } => {
+                self.allocator.handle_preempting(container);
+                self.scheduler.handle_executor_leaving(container);
+            }
         }
     }
 
@@ -118,7 +129,7 @@ impl<'m> Master<'m> {
             }
             abi::Event::Message { channel, message } if Some(channel) == self.driver => {
                 match wire::decode(&message)? {
-                    FromDriver::Start => self.allocator.handle_context(),
+                    FromDriver::Start => self.allocator.handle_context(now),
                     FromDriver::Define(stages) => self.scheduler.handle_stages(stages),
                     FromDriver::Submit(job) => self.scheduler.handle_job(*job),
                     FromDriver::Cancel(job) => self.scheduler.handle_cancel(job),
@@ -184,11 +195,25 @@ impl<'m> Master<'m> {
                 },
             }
         }
+        self.allocator
+            .handle_load(now, &self.scheduler.backlogs(), |container| self.scheduler.is_busy(container));
         while let Some(action) = self.allocator.poll_action() {
             match action {
-                allocator::Action::Ask(count) => self.cluster.ask(self.config.executor_size, count.into()),
+                allocator::Action::Ask { size, change, locality } => {
+                    self.cluster.prefer(size, locality);
+                    self.cluster.ask_for_more_or_fewer(size, change);
+                }
+                allocator::Action::Release(container) => {
+                    self.scheduler.handle_executor_leaving(container);
+                    self.cluster.release(container);
+                }
                 allocator::Action::Start(grant) => {
-                    let launch = Launch { entry: Some("nmhost_executor".into()), ..Launch::default() };
+                    let launch = Launch {
+                        entry: Some("nmhost_executor".into()),
+                        env: self.executor_env.clone(),
+                        ..Launch::default()
+                    };
+                    self.scheduler.handle_executor_starting(&grant);
                     self.cluster.start(&grant, launch)?;
                 }
                 allocator::Action::ResumeDriver => self.tell_driver(now, &ToDriver::Ready)?,

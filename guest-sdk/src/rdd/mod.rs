@@ -4,6 +4,7 @@ mod action;
 mod items;
 mod node;
 mod partitioner;
+mod profile;
 mod shuffle;
 
 use std::fmt;
@@ -18,6 +19,7 @@ use self::node::Work;
 pub use self::node::{Link, Node, Parents};
 pub use self::partitioner::Partitioner;
 pub(crate) use self::partitioner::{Partitioning, Router, saturate};
+pub use self::profile::ResourceProfile;
 pub(crate) use self::shuffle::read_shuffle;
 use crate::blocks::{Reader, Writer};
 use crate::messages::Product;

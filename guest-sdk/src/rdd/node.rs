@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::driver;
 use crate::error::Error;
-use crate::messages::{Product, RddId};
+use crate::messages::{Product, Profile, RddId};
 use crate::task::scope::Scope;
 
 /// The master keeps some 60 bytes for each task of each stage.
@@ -23,6 +23,7 @@ pub struct Node<'a> {
     pub defect: Option<Error>,
     /// The files that it reads, or their folders. No job may overwrite them.
     pub reads: Vec<String>,
+    pub profile: Profile,
     operator: &'static str,
     site: &'static Location<'static>,
     /// Whose partitions its accumulator updates count as.
@@ -80,6 +81,7 @@ impl<'a> Node<'a> {
             parents,
             defect,
             reads: Vec::new(),
+            profile: Profile::default(),
             operator,
             site,
             origin: id,

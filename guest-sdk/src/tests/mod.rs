@@ -7,6 +7,7 @@ mod limits;
 mod operators;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod profiles;
 mod recovery;
 
 use nmhost_protocol::events::{Event, Record, TaskMetrics};

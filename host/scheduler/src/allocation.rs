@@ -1,171 +1,169 @@
-//! Who gets the next container, and on which node.
+//! Who gets the next container.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::mem;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use nmhost_protocol::master::{FromResourceManager, Grant};
-use nmhost_protocol::units::MIB;
-use nmhost_protocol::{ApplicationId, ContainerId, NodeId, Resources};
+use nmhost_protocol::{ApplicationId, Resources};
 
-use crate::application::Phase;
-use crate::{Action, Refusal, Scheduler, Submission};
+use crate::application::{Application, Container, Phase, Want};
+use crate::holds::FIRST_PATIENCE;
+use crate::node::NodeIndex;
+use crate::partition::PartitionIndex;
+use crate::placement::Obstacle;
+use crate::policy::ROOT;
+use crate::shares::{Holder, Lane, ShareId, Shares};
+use crate::{Action, Scheduler};
 
-const SMALLEST_CONTAINER: Resources = Resources { memory: MIB, cores: 1 };
+/// So many of those whose turn it was, but who did not fit, are considered for a reservation.
+const MAX_PASSED: usize = 8;
+
+/// Grants go to each master in one message.
+pub type Grants = BTreeMap<ApplicationId, Vec<Grant>>;
+pub type Passed = (ApplicationId, Want, Obstacle);
 
 impl Scheduler {
-    /// Hands out containers one at a time, to each waiting application in turn, until none fits.
+    /// Hands out containers one at a time, each to whoever is next, until none fits.
     pub(crate) fn allocate(&mut self) {
-        let mut stuck = VecDeque::new();
-        let mut grants: BTreeMap<ApplicationId, Vec<Grant>> = BTreeMap::new();
-        let mut worker_sizes = None;
-        while let Some(id) = self.turns.pop_front() {
-            let application = &self.applications[&id];
-            let served = match application.phase {
-                Phase::Queued => {
-                    let worker_sizes = worker_sizes.get_or_insert_with(|| self.worker_sizes());
-                    if self.start_master(id, worker_sizes) {
-                        continue;
-                    }
-                    false
+        let mut grants = Grants::new();
+        for partition in 0..self.partitions.len() {
+            loop {
+                self.keep_promises(&mut grants);
+                if !self.serve_next(partition, &mut grants) {
+                    break;
                 }
-                Phase::Running if application.open_asks().next().is_some() => {
-                    self.grant_one(id).map(|grant| grants.entry(id).or_default().push(grant)).is_some()
-                }
-                _ => continue,
-            };
-            if served { self.turns.push_back(id) } else { stuck.push_back(id) }
+            }
         }
-        // Those who got nothing this time go first the next.
-        stuck.make_contiguous().sort_by_key(|id| grants.contains_key(id));
         for (id, grants) in grants {
-            self.set_waiting(id, None);
             self.tell_master(id, FromResourceManager::Granted(grants));
         }
-        stuck.iter().for_each(|id| self.explain_wait(*id));
-        self.turns = stuck;
     }
 
-    pub(crate) fn could_ever_run(&self, submission: &Submission) -> Result<(), Refusal> {
-        let master = submission.master;
-        self.could_ever_hold("the ApplicationMaster's container, with its driver if it has one,", master)?;
-        let Some(worker) = submission.worker else { return Ok(()) };
-        self.could_ever_grant(worker)?;
-        let useful: Vec<Resources> = self
-            .running_nodes()
-            .map(|(_, node)| node.offer.capacity)
-            .filter(|size| master.fits_in(*size) || worker.fits_in(*size))
-            .take(2)
-            .collect();
-        match useful[..] {
-            [node] if !(master + worker).fits_in(node) => Err(Refusal::NotTogether { master, worker, node }),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn could_ever_grant(&self, size: Resources) -> Result<(), Refusal> {
-        if !SMALLEST_CONTAINER.fits_in(size) {
-            return Err(Refusal::TooSmall(size));
-        }
-        self.could_ever_hold("a container", size)
-    }
-
-    fn could_ever_hold(&self, what: &'static str, needed: Resources) -> Result<(), Refusal> {
-        if self.running_nodes().any(|(_, node)| needed.fits_in(node.offer.capacity)) {
-            return Ok(());
-        }
-        Err(self.largest_node().map_or(Refusal::NoNodes, |largest| Refusal::TooLarge {
-            what,
-            needed,
-            largest,
-        }))
-    }
-
-    /// The sizes of container that the running masters cannot do without.
-    fn worker_sizes(&self) -> HashSet<Resources> {
-        let running = self.applications.values().filter(|application| application.has_master());
-        running.filter_map(|application| application.submission.worker).collect()
-    }
-
-    fn start_master(&mut self, id: ApplicationId, worker_sizes: &mut HashSet<Resources>) -> bool {
-        let Submission { master, worker, .. } = self.applications[&id].submission;
-        // Masters that filled the cluster would wait for each other for ever.
-        let leaves_room = |chosen: &NodeId| {
-            worker_sizes.iter().chain(&worker).all(|size| {
-                self.running_nodes().any(|(id, node)| {
-                    let taken = if id == chosen { master } else { Resources::default() };
-                    size.fits_in(node.offer.capacity - node.used_by_masters - taken)
-                })
-            })
+    /// Gives whether anything changed.
+    fn serve_next(&mut self, index: PartitionIndex, grants: &mut Grants) -> bool {
+        let (partition, mut passed, mut short_of_room) = (&self.partitions[index], Vec::new(), false);
+        let mut offer = |application: &Application| {
+            for (want, demand) in application.wants() {
+                let id = application.attempt.application;
+                let obstacle = match self.place(application, want) {
+                    Ok(node) => return ControlFlow::Break((id, want, node)),
+                    Err(obstacle) => obstacle,
+                };
+                short_of_room |=
+                    want == Want::Master && matches!(obstacle, Obstacle::NoRoom | Obstacle::Limit(_));
+                let passable =
+                    matches!(obstacle, Obstacle::NoRoom | Obstacle::Limit(_) | Obstacle::Crowded(_));
+                if passable
+                    && passed.len() < MAX_PASSED
+                    && demand.holds.is_empty()
+                    && application.reserves_from <= self.now
+                {
+                    passed.push((id, want, obstacle));
+                }
+            }
+            ControlFlow::Continue(())
         };
-        let Some(node) = self.emptiest_node(master, leaves_room) else { return false };
-        worker_sizes.extend(worker);
-        let application = self.application_mut(id);
-        application.phase = Phase::Launched;
-        application.master_node = Some(node.clone());
-        application.waiting = None;
-        let container = self.place(id, &node, master);
-        self.node_mut(&node).used_by_masters += master;
-        self.actions.push_back(Action::StartMaster { node, container, resources: master });
-        self.actions.push_back(Action::Changed(id));
+        let shares = &partition.shares;
+        let master =
+            partition.masters_stirred.then(|| self.visit(shares, ROOT, Lane::Masters, true, &mut offer));
+        let master = master.and_then(ControlFlow::break_value);
+        let next = master.or_else(|| {
+            shares.wished.smallest().find(|size| partition.free.has(*size))?;
+            self.visit(shares, ROOT, Lane::Workers, true, &mut offer).break_value()
+        });
+        self.partitions[index].masters_stirred = master.is_some() || short_of_room;
+        let Some((id, want, node)) = next else { return false };
+        if !passed.into_iter().any(|passed| passed.0 != id && self.reserve(passed, id, want)) {
+            self.grant(id, want, node, grants);
+        }
         true
     }
 
-    fn grant_one(&mut self, id: ApplicationId) -> Option<Grant> {
-        let (ask, resources, node) = self.applications[&id]
-            .open_asks()
-            .find_map(|(ask, size)| Some((ask, size, self.emptiest_node(size, |_| true)?)))?;
-        self.application_mut(id).asks.entry(ask).or_default().granted += 1;
-        let container = self.place(id, &node, resources);
-        self.actions.push_back(Action::Grant { node: node.clone(), container, resources });
-        Some(Grant { container, ask, node, resources })
-    }
-
-    /// Choosing the emptiest spreads an application over the nodes.
-    fn emptiest_node(&self, size: Resources, allowed: impl Fn(&NodeId) -> bool) -> Option<NodeId> {
-        self.running_nodes()
-            .filter(|(id, node)| node.has_room_for(size) && allowed(id))
-            .min_by_key(|(_, node)| Reverse((node.free().cores, node.free().memory)))
-            .map(|(id, _)| id.clone())
-    }
-
-    fn place(&mut self, id: ApplicationId, node_id: &NodeId, size: Resources) -> ContainerId {
-        let now = self.now;
-        let application = self.application_mut(id);
-        let container = application.add_container(node_id, size, now);
-        if application.nodes.insert(node_id.clone()) {
-            let master_node = application.master_node.clone().expect("the master is placed first");
-            let attempt = container.attempt;
-            self.actions.push_back(Action::OpenAttempt { node: node_id.clone(), attempt, master_node });
+    /// Visits the applications that wait in a lane, in turn. With `skip_full`, not those at a limit.
+    pub(crate) fn visit<T>(
+        &self,
+        shares: &Shares,
+        id: ShareId,
+        lane: Lane,
+        skip_full: bool,
+        visitor: &mut impl FnMut(&Application) -> ControlFlow<T>,
+    ) -> ControlFlow<T> {
+        let share = &shares[id];
+        match (&share.holder, lane) {
+            (Holder::Application(id), _) => visitor(&self.applications[id]),
+            (Holder::User(_), Lane::Masters) => {
+                self.first_in_line(shares, id).map_or(ControlFlow::Continue(()), visitor)
+            }
+            (_, Lane::Workers) if skip_full && share.load.used().cores >= share.limit.cores => {
+                ControlFlow::Continue(())
+            }
+            _ => {
+                share.waiting(lane).try_for_each(|child| self.visit(shares, child, lane, skip_full, visitor))
+            }
         }
-        let node = self.node_mut(node_id);
-        node.used += size;
-        node.containers.insert(container);
-        node.attempts.insert(container.attempt);
-        container
     }
 
-    /// An application that has some of its containers is working, and is not said to wait.
-    fn explain_wait(&mut self, id: ApplicationId) {
-        let application = &self.applications[&id];
-        if application.waiting.is_some() || application.containers.len() > 1 {
-            return;
+    /// A user's masters start in order, but one that could not run even alone holds nobody up.
+    pub(crate) fn first_in_line(&self, shares: &Shares, user: ShareId) -> Option<&Application> {
+        let mut line = shares[user].waiting(Lane::Masters).filter_map(|child| match shares[child].holder {
+            Holder::Application(id) => Some(&*self.applications[&id]),
+            _ => None,
+        });
+        line.find(|it| self.could_ever_run(&it.submission, it.queue, it.partition).is_ok())
+    }
+
+    pub(crate) fn grant(&mut self, id: ApplicationId, want: Want, index: NodeIndex, grants: &mut Grants) {
+        let (now, application) = (self.now, self.applications.get_mut(&id).expect("it waits"));
+        let demand = application.demands.get_mut(&want).expect("it is wanted");
+        demand.granted += 1;
+        let resources = demand.resources;
+        // A hold that is no longer needed, or whose place under a limit this container takes.
+        let replaced = demand.holds.last().copied();
+        application.last_container += 1;
+        application
+            .containers
+            .insert(application.last_container, Container { node: index, resources, granted_at: now });
+        application.begin_waiting(now);
+        application.patience = FIRST_PATIENCE;
+        let container = application.container_id(application.last_container);
+        let (node, rack) = (self.nodes[index].id.clone(), self.nodes[index].rack.clone());
+        let master_node = application.master_node.get_or_insert_with(|| node.clone());
+        let held = application.nodes.entry(index).or_insert_with(|| {
+            let (attempt, master_node) = (container.attempt, master_node.clone());
+            self.nodes[index].attempts.insert(attempt);
+            self.actions.push_back(Action::OpenAttempt { node: node.clone(), attempt, master_node });
+            Resources::default()
+        });
+        match want {
+            Want::Master => {
+                application.load.masters += resources;
+                application.phase = Phase::Launched;
+                self.partitions[application.partition].gate.take_if(|(first, _)| *first == id);
+                self.partitions[application.partition].masters_stirred = true;
+                self.actions.push_back(Action::StartMaster { node, container, resources });
+            }
+            Want::Ask(ask) => {
+                *held += resources;
+                application.load.workers += resources;
+                application.last_node = Some(index);
+                self.actions.push_back(Action::Grant { node: node.clone(), container, resources });
+                grants.entry(id).or_default().push(Grant { container, ask, node, rack, resources });
+            }
         }
-        let free = self.running_nodes().map(|(_, node)| node.free());
-        let most = free.max_by_key(|free| (free.cores, free.memory)).unwrap_or_default();
-        let reason = match application.open_asks().next() {
-            Some((_, size)) => format!("a container needs {size}, and the emptiest node has {most} free"),
-            None => format!(
-                "its ApplicationMaster needs {} and must leave room for containers, and the emptiest node \
-                 has {most} free",
-                application.submission.master
-            ),
-        };
-        self.set_waiting(id, Some(reason));
-    }
-
-    fn set_waiting(&mut self, id: ApplicationId, reason: Option<String>) {
-        let changed = mem::replace(&mut self.application_mut(id).waiting, reason.clone()) != reason;
-        self.actions.extend(changed.then_some(Action::Changed(id)));
+        let was_told = application.told.take_if(|(_, had_no_worker)| *had_no_worker).is_some();
+        self.actions.extend((was_told || want == Want::Master).then_some(Action::Changed(id)));
+        self.change_node(index, |node| {
+            node.containers.insert(container);
+            if want == Want::Master {
+                node.masters += 1;
+                node.load.masters += resources;
+            } else {
+                node.load.workers += resources;
+            }
+        });
+        match replaced {
+            Some(hold) => self.drop_hold(hold),
+            None => self.restate(id),
+        }
     }
 }

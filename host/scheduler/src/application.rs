@@ -1,21 +1,33 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::Discriminant;
 
+use nmhost_protocol::master::Locality;
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
 
+use crate::holds::{FIRST_PATIENCE, HoldId};
+use crate::node::NodeIndex;
+use crate::partition::PartitionIndex;
+use crate::placement::Obstacle;
+use crate::policy::QueueId;
 use crate::report::*;
+use crate::shares::{Lane, Load, ShareId, Standing};
 use crate::{Submission, Time};
 
 /// How many of an application's ended containers are remembered.
 const CONTAINER_HISTORY: usize = 100;
 
 /// ```text
-/// Queued -> Launched -> Running -> Ending -> Ended
-///    \_________\____________________^
+///    .------------ Restarting <----.
+///    v                             |
+/// Queued ---> Launched ---> Running ---> Ending ---> Ended
 /// ```
+/// Any phase before `Ending` can lead to it.
 pub enum Phase {
     Queued,
     Launched,
     Running,
+    /// An attempt has failed. The next is queued once the nodes have closed it, and not before that time.
+    Restarting(Time),
     /// The outcome is decided, and the nodes are stopping its containers.
     Ending(Outcome),
     Ended(Outcome, Time),
@@ -27,51 +39,127 @@ pub struct Outcome {
     pub exit: Exit,
 }
 
+/// One kind of container that an application waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Want {
+    Master,
+    Ask(u32),
+}
+
 #[derive(Default)]
 pub struct Demand {
     pub resources: Resources,
+    pub locality: Locality,
     pub total: u64,
     pub granted: u64,
+    pub holds: BTreeSet<HoldId>,
+}
+
+pub struct Container {
+    pub node: NodeIndex,
+    pub resources: Resources,
+    pub granted_at: Time,
+}
+
+/// A container whose master has been warned of preemption.
+pub struct Leaving {
+    pub container: Container,
+    /// When it will be stopped, or `None` once it has been.
+    pub deadline: Option<Time>,
 }
 
 pub struct Application {
     pub attempt: AttemptId,
-    user: String,
+    pub user: String,
     pub submission: Submission,
-    submitted_at: Time,
+    pub queue: QueueId,
+    pub partition: PartitionIndex,
+    /// Until it has ended.
+    pub share: Option<ShareId>,
+    pub submitted_at: Time,
+    pub deadline: Option<Time>,
     pub phase: Phase,
     pub progress: f32,
-    pub waiting: Option<String>,
     pub master_node: Option<NodeId>,
-    pub asks: BTreeMap<u32, Demand>,
-    /// Nodes that have the attempt open.
-    pub nodes: BTreeSet<NodeId>,
-    pub containers: BTreeMap<ContainerId, ContainerReport>,
-    ended_containers: VecDeque<ContainerReport>,
-    last_container: u64,
+    pub demands: BTreeMap<Want, Demand>,
+    pub load: Load,
+    /// Nodes that have the attempt open, and what its workers hold on each.
+    pub nodes: BTreeMap<NodeIndex, Resources>,
+    pub last_node: Option<NodeIndex>,
+    /// By number, without those that are `leaving`.
+    pub containers: BTreeMap<u64, Container>,
+    pub leaving: BTreeMap<u64, Leaving>,
+    pub ended_containers: VecDeque<ContainerReport>,
+    pub last_container: u64,
+    pub preempted: u64,
+    pub failed_attempts: Vec<Exit>,
+    /// When it last got a container, or began to want one.
+    pub waits_since: Time,
+    /// Room is not reserved for it before then.
+    pub reserves_from: Time,
+    /// How long its next reservation lasts.
+    pub patience: Time,
+    /// The kind of reason that was last announced, and whether it had no worker then.
+    pub told: Option<(Discriminant<Obstacle>, bool)>,
+}
+
+impl Demand {
+    pub fn open(&self) -> u64 {
+        self.total.saturating_sub(self.granted)
+    }
 }
 
 impl Application {
-    pub fn new(id: ApplicationId, user: &str, submission: Submission, now: Time) -> Self {
-        Self {
-            attempt: id.attempt(1),
+    pub fn new(
+        id: ApplicationId,
+        user: &str,
+        submission: Submission,
+        (queue, partition): (QueueId, PartitionIndex),
+        now: Time,
+    ) -> Self {
+        let mut this = Self {
+            attempt: id.attempt(0),
             user: user.into(),
             submission,
+            queue,
+            partition,
+            share: None,
             submitted_at: now,
+            deadline: None,
             phase: Phase::Queued,
             progress: 0.0,
-            waiting: None,
             master_node: None,
-            asks: BTreeMap::new(),
-            nodes: BTreeSet::new(),
+            demands: BTreeMap::new(),
+            load: Load::default(),
+            nodes: BTreeMap::new(),
+            last_node: None,
             containers: BTreeMap::new(),
+            leaving: BTreeMap::new(),
             ended_containers: VecDeque::new(),
             last_container: 0,
-        }
+            preempted: 0,
+            failed_attempts: Vec::new(),
+            waits_since: now,
+            reserves_from: now,
+            patience: FIRST_PATIENCE,
+            told: None,
+        };
+        this.begin_attempt(now);
+        this
     }
 
-    pub fn deadline(&self) -> Option<Time> {
-        self.submission.lifetime.map(|lifetime| self.submitted_at.saturating_add(lifetime))
+    pub fn begin_attempt(&mut self, now: Time) {
+        self.attempt.number += 1;
+        (self.phase, self.progress, self.master_node, self.last_container) = (Phase::Queued, 0.0, None, 0);
+        self.demands.insert(
+            Want::Master,
+            Demand { resources: self.submission.master, total: 1, ..Demand::default() },
+        );
+        self.begin_waiting(now);
+    }
+
+    pub fn begin_waiting(&mut self, now: Time) {
+        (self.waits_since, self.reserves_from) = (now, now + crate::holds::RESERVE_AFTER);
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -85,86 +173,48 @@ impl Application {
         matches!(self.phase, Phase::Launched | Phase::Running)
     }
 
-    pub fn open_asks(&self) -> impl Iterator<Item = (u32, Resources)> {
-        self.asks.iter().filter(|(_, ask)| ask.granted < ask.total).map(|(id, ask)| (*id, ask.resources))
+    pub fn has_workers(&self) -> bool {
+        self.load.workers.cores > 0
     }
 
-    pub fn add_container(&mut self, node: &NodeId, resources: Resources, now: Time) -> ContainerId {
-        self.last_container += 1;
-        let id = ContainerId { attempt: self.attempt, epoch: 0, number: self.last_container };
-        let report = ContainerReport {
-            id,
-            node: node.clone(),
-            resources,
-            state: ContainerState::Running,
-            granted_at: now,
-            finished_at: None,
-            exit: None,
+    /// Asks count only once their master has registered.
+    pub fn wants(&self) -> impl Iterator<Item = (Want, &Demand)> {
+        let counts = matches!(self.phase, Phase::Queued | Phase::Running);
+        self.demands
+            .iter()
+            .filter(move |(_, demand)| counts && demand.open() > 0)
+            .map(|(want, it)| (*want, it))
+    }
+
+    pub fn standing(&self) -> Standing {
+        let least = |a: Resources, b: Resources| Resources {
+            memory: a.memory.min(b.memory),
+            cores: a.cores.min(b.cores),
         };
-        self.containers.insert(id, report);
-        id
+        let lane = if matches!(self.phase, Phase::Queued) { Lane::Masters } else { Lane::Workers };
+        let has_master = self.load.masters.memory > 0;
+        Standing {
+            load: self.load,
+            has_master,
+            need: self.submission.worker.filter(|_| has_master),
+            wish: self.wants().map(|(_, demand)| demand.resources).reduce(least).map(|size| (lane, size)),
+        }
     }
 
-    /// Gives back the container's node and size, unless it had already ended.
-    pub fn end_container(&mut self, id: ContainerId, exit: &Exit, now: Time) -> Option<(NodeId, Resources)> {
-        let mut report = self.containers.remove(&id)?;
-        let held = (report.node.clone(), report.resources);
-        report.state = ContainerState::Complete;
-        report.finished_at = Some(now);
-        report.exit = Some(Exit { backtrace: String::new(), ..exit.clone() });
+    pub fn container_id(&self, number: u64) -> ContainerId {
+        ContainerId { attempt: self.attempt, epoch: 0, number }
+    }
+
+    pub fn container(&self, id: ContainerId) -> Option<&Container> {
+        let leaving = || self.leaving.get(&id.number).map(|leaving| &leaving.container);
+        self.containers.get(&id.number).or_else(leaving).filter(|_| id == self.container_id(id.number))
+    }
+
+    pub fn remember(&mut self, ended: ContainerReport) {
         if self.ended_containers.len() == CONTAINER_HISTORY {
             self.ended_containers.pop_front();
         }
-        self.ended_containers.push_back(report);
-        Some(held)
-    }
-
-    pub fn container_reports(&self) -> Vec<ContainerReport> {
-        let mut all: Vec<_> = self.containers.values().chain(&self.ended_containers).cloned().collect();
-        all.sort_by_key(|container| container.id);
-        all
-    }
-
-    pub fn report(&self) -> ApplicationReport {
-        let (state, attempt_state, finished_at) = match &self.phase {
-            Phase::Queued => (ApplicationState::Accepted, AttemptState::Scheduled, None),
-            Phase::Launched => (ApplicationState::Accepted, AttemptState::Launched, None),
-            Phase::Running => (ApplicationState::Running, AttemptState::Running, None),
-            Phase::Ending(outcome) => (outcome.state, AttemptState::Finishing, None),
-            Phase::Ended(outcome, at) => {
-                let attempt_state = match outcome.state {
-                    ApplicationState::Failed => AttemptState::Failed,
-                    ApplicationState::Killed => AttemptState::Killed,
-                    _ => AttemptState::Finished,
-                };
-                (outcome.state, attempt_state, Some(*at))
-            }
-        };
-        let final_status = match self.outcome() {
-            None => FinalStatus::Undefined,
-            Some(outcome) if outcome.state == ApplicationState::Killed => FinalStatus::Killed,
-            Some(outcome) if outcome.exit.is_success() => FinalStatus::Succeeded,
-            Some(_) => FinalStatus::Failed,
-        };
-        ApplicationReport {
-            id: self.attempt.application,
-            name: self.submission.name.clone(),
-            kind: self.submission.kind.clone(),
-            user: self.user.clone(),
-            queue: self.submission.queue.clone(),
-            state,
-            final_status,
-            progress: if self.outcome().is_some() { 1.0 } else { self.progress },
-            submitted_at: self.submitted_at,
-            finished_at,
-            attempt: self.attempt,
-            attempt_state,
-            master_node: self.master_node.clone(),
-            allocated: self.containers.values().fold(Resources::default(), |sum, c| sum + c.resources),
-            running_containers: self.containers.len(),
-            waiting: self.waiting.clone(),
-            exit: self.outcome().map(|outcome| outcome.exit.clone()),
-        }
+        self.ended_containers.push_back(ended);
     }
 }
 

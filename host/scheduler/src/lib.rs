@@ -3,14 +3,30 @@
 //!
 //! [`Scheduler`] has no socket and no clock. It is told the time and an [`Event`], and answers with
 //! [`Action`]s that its caller carries out in order.
+//!
+//! Read `shares` for whose turn it is, `placement` for where a container goes, and `entitlement` for who
+//! may take from whom. [`Policy`] is the operator's queue file.
 
+mod admission;
 mod allocation;
 mod application;
+mod entitlement;
+mod holds;
 mod lifecycle;
+mod membership;
 mod node;
+mod partition;
+mod placement;
+mod policy;
+mod preemption;
+mod reasons;
 mod report;
+mod review;
+mod rooms;
+mod shares;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -18,8 +34,12 @@ use nmhost_protocol::master::{FromResourceManager, ToResourceManager};
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
 use serde::{Deserialize, Serialize};
 
+pub use crate::admission::{Refusal, Room};
 use crate::application::Application;
-use crate::node::Node;
+use crate::holds::{Hold, HoldId};
+use crate::node::{Node, NodeIndex};
+use crate::partition::Partition;
+pub use crate::policy::{AccessList, BadPolicy, ExportAccess, Person, Policy, Queue};
 pub use crate::report::*;
 
 /// Milliseconds since 1970.
@@ -29,11 +49,13 @@ pub type Time = u64;
 pub const NODE_EXPIRY: Time = 10_000;
 /// How many ended applications are remembered.
 const HISTORY: usize = 1000;
-const MAX_ACTIVE_APPLICATIONS: usize = 10_000;
+/// Within this many milliseconds, one who waits is told why, and preemption begins for them.
+pub const REVIEW_INTERVAL: Time = 200;
 pub const DEFAULT_QUEUE: &str = "default";
 
 /// What the scheduler needs to know of an application.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Submission {
     pub name: String,
     /// YARN's application type, such as `SPARK`.
@@ -45,11 +67,27 @@ pub struct Submission {
     pub worker: Option<Resources>,
     /// The application's longest life, in milliseconds.
     pub lifetime: Option<Time>,
+    /// The label of the nodes to run on. `None` is the queue's default.
+    pub label: Option<String>,
+    /// The higher goes first.
+    pub priority: i32,
+    pub tags: Vec<String>,
+    /// How often its master may be started. 0 is the same as 1.
+    pub attempts: u32,
+    /// Whether it takes what it can get, and so may lose containers to its own user's other applications.
+    pub elastic: bool,
+    /// Whether it stands among its user's applications by arrival, as on a Spark standalone master.
+    pub first_come: bool,
+    /// Whether its containers go on as few nodes as can be, and not on as many.
+    pub packed: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeOffer {
     pub rack: String,
+    /// A node with a label runs only applications that ask for it.
+    #[serde(default)]
+    pub label: String,
     pub capacity: Resources,
     pub max_containers: u32,
     /// The release of nmhost that the node runs.
@@ -114,79 +152,110 @@ pub enum Action {
     Forget(ApplicationId),
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("the cluster has no nodes; start one with `nmhost --sandbox --join FILE`")]
-    NoNodes,
-    #[error("there is no queue {0:?}; this cluster has one queue, {DEFAULT_QUEUE:?}")]
-    NoSuchQueue(String),
-    #[error("{what} needs {needed}, but the largest node has {largest}; ask for less, or add a larger node")]
-    TooLarge { what: &'static str, needed: Resources, largest: Resources },
-    #[error(
-        "the ApplicationMaster needs {master} and each container needs {worker}, but the only node that \
-         can hold either has {node}; ask for less, or add a node"
-    )]
-    NotTogether { master: Resources, worker: Resources, node: Resources },
-    #[error("a container needs at least 1 MiB and 1 core, but {0} was asked for")]
-    TooSmall(Resources),
-    #[error("the cluster already has {MAX_ACTIVE_APPLICATIONS} unfinished applications; try again later")]
-    Full,
-}
-
 pub struct Scheduler {
     cluster: u64,
     last_number: u32,
     now: Time,
-    nodes: BTreeMap<NodeId, Node>,
-    applications: BTreeMap<ApplicationId, Application>,
-    /// Applications that want a container, the one whose turn is next in front.
-    turns: VecDeque<ApplicationId>,
-    lifetimes: BTreeSet<(Time, ApplicationId)>,
+    policy: Policy,
+    /// For each queue, how many applications beneath it have not ended.
+    unfinished: Vec<u32>,
+    nodes: Vec<Node>,
+    node_indexes: BTreeMap<NodeId, NodeIndex>,
+    /// Nodes that have left, by when they were last heard.
+    departed: BTreeSet<(Time, NodeIndex)>,
+    partitions: Vec<Partition>,
+    applications: BTreeMap<ApplicationId, Box<Application>>,
     history: VecDeque<ApplicationId>,
+    holds: BTreeMap<HoldId, Hold>,
+    last_hold: HoldId,
+    /// Nodes with a hold whose room may have come free.
+    ripening: BTreeSet<NodeIndex>,
+    lifetimes: BTreeSet<(Time, ApplicationId)>,
+    restarts: BTreeSet<(Time, ApplicationId)>,
+    stops: BTreeSet<(Time, ContainerId)>,
+    /// No node can have been silent for too long before then.
+    next_roll_call: Option<Time>,
+    next_review: Option<Time>,
     actions: VecDeque<Action>,
 }
 
 impl Scheduler {
-    pub fn new(now: Time) -> Self {
+    pub fn new(now: Time, policy: Policy) -> Self {
         Self {
             cluster: now,
             last_number: 0,
             now,
-            nodes: BTreeMap::new(),
+            unfinished: vec![0; policy.queues.len()],
+            policy,
+            nodes: Vec::new(),
+            node_indexes: BTreeMap::new(),
+            departed: BTreeSet::new(),
+            partitions: Vec::new(),
             applications: BTreeMap::new(),
-            turns: VecDeque::new(),
-            lifetimes: BTreeSet::new(),
             history: VecDeque::new(),
+            holds: BTreeMap::new(),
+            last_hold: 0,
+            ripening: BTreeSet::new(),
+            lifetimes: BTreeSet::new(),
+            restarts: BTreeSet::new(),
+            stops: BTreeSet::new(),
+            next_roll_call: None,
+            next_review: None,
             actions: VecDeque::new(),
         }
     }
 
-    /// Whether [`submit`](Self::submit) would take it, so that a refusal need not wait for uploads.
-    pub fn admissible(&self, submission: &Submission) -> Result<(), Refusal> {
-        if ![DEFAULT_QUEUE, "root.default"].contains(&submission.queue.as_str()) {
-            return Err(Refusal::NoSuchQueue(submission.queue.clone()));
-        }
-        if self.applications.len() - self.history.len() >= MAX_ACTIVE_APPLICATIONS {
-            return Err(Refusal::Full);
-        }
-        self.could_ever_run(submission)
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
+    /// Changes nothing if it is refused.
+    pub fn set_policy(&mut self, now: Time, policy: Policy) -> Result<(), Refusal> {
+        self.now = now;
+        let mut moved = Vec::new();
+        for (old, &count) in self.policy.queues.iter().zip(&self.unfinished) {
+            let new = policy.queues.iter().position(|new| new.name == old.name && new.is_leaf);
+            if old.is_leaf && count > 0 && new.is_none() {
+                return Err(Refusal::QueueInUse { queue: old.name.clone(), count });
+            }
+            moved.push(new);
+        }
+        self.unfinished = vec![0; policy.queues.len()];
+        self.policy = policy;
+        let mut undecided = Vec::new();
+        for (id, application) in self.applications.iter_mut().filter(|(_, it)| it.share.is_some()) {
+            application.queue = moved[application.queue].expect("a queue with applications stays");
+            self.policy.path(application.queue).for_each(|queue| self.unfinished[queue] += 1);
+            undecided.extend(application.outcome().is_none().then_some(*id));
+        }
+        undecided.into_iter().for_each(|id| self.set_deadline(id));
+        self.rebuild_shares();
+        self.review();
+        Ok(())
+    }
+
+    /// Whether the user may use the queue is for the caller to check, with [`Policy::queue_for`].
     pub fn submit(
         &mut self,
         now: Time,
         user: &str,
-        submission: Submission,
+        mut submission: Submission,
     ) -> Result<ApplicationId, Refusal> {
         self.now = now;
-        self.admissible(&submission)?;
+        let place @ (queue, partition) = self.admit(user, &submission)?;
+        submission.queue.clone_from(&self.policy.queues[queue].name);
         self.last_number += 1;
         let id = ApplicationId { cluster: self.cluster, number: self.last_number };
-        let application = Application::new(id, user, submission, now);
-        self.lifetimes.extend(application.deadline().map(|deadline| (deadline, id)));
-        self.applications.insert(id, application);
-        self.turns.push_back(id);
+        let mut application = Application::new(id, user, submission, place, now);
+        let partition = &mut self.partitions[partition];
+        application.share = Some(partition.shares.add(&self.policy, &application));
+        partition.masters_stirred = true;
+        self.applications.insert(id, Box::new(application));
+        self.policy.path(queue).for_each(|queue| self.unfinished[queue] += 1);
+        self.set_deadline(id);
+        self.restate(id);
         self.allocate();
+        self.plan_review();
         Ok(id)
     }
 
@@ -194,11 +263,15 @@ impl Scheduler {
         self.now = now;
         match event {
             Event::NodeHeard(node) => {
-                if let Some(node) = self.nodes.get_mut(&node) {
-                    node.last_heard = now;
-                }
-                return;
+                return self
+                    .running_node(&node)
+                    .into_iter()
+                    .for_each(|node| self.nodes[node].last_heard = now);
             }
+            Event::Master(attempt, progress @ ToResourceManager::Progress(_)) => {
+                return self.master_said(attempt, progress);
+            }
+            Event::Timeout => return self.handle_timeout(),
             Event::NodeJoined(node, offer) => self.node_joined(node, offer),
             Event::NodeLeft { node, cleanly: true } => self.node_left(&node, NodeState::Shutdown),
             Event::NodeLeft { node, cleanly: false } => self.node_left(&node, NodeState::Lost),
@@ -206,49 +279,34 @@ impl Scheduler {
             Event::ContainerEnded(container, exit) => self.container_ended(container, exit),
             Event::AttemptClosed(node, attempt) => self.attempt_closed(&node, attempt),
             Event::End(application, exit) => self.end_from_outside(application, exit),
-            Event::Timeout => self.expire(),
         }
         self.allocate();
+        self.plan_review();
+    }
+
+    fn handle_timeout(&mut self) {
+        if self.next_roll_call.is_some_and(|time| time <= self.now) {
+            self.call_the_roll();
+        }
+        self.stop_overdue();
+        self.expire();
+        self.review();
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
 
-    /// When to send [`Event::Timeout`]. Only a submission or a new node can bring it forward.
+    /// When to send [`Event::Timeout`]. Any call that changes something may bring it forward.
     pub fn next_deadline(&self) -> Option<Time> {
-        let silence = self.running_nodes().map(|(_, node)| node.last_heard + NODE_EXPIRY);
-        silence.chain(self.lifetimes.first().map(|(deadline, _)| *deadline)).min()
+        let firsts =
+            [self.lifetimes.first(), self.restarts.first()].map(|first| first.map(|(time, _)| *time));
+        let others = [self.stops.first().map(|(time, _)| *time), self.next_roll_call, self.next_review];
+        firsts.into_iter().chain(others).flatten().min()
     }
 
     /// When this scheduler started, which is part of every id.
     pub fn started_at(&self) -> Time {
         self.cluster
-    }
-
-    pub fn application(&self, id: ApplicationId) -> Option<ApplicationReport> {
-        self.applications.get(&id).map(Application::report)
-    }
-
-    pub fn applications(&self) -> impl Iterator<Item = ApplicationReport> {
-        self.applications.values().map(Application::report)
-    }
-
-    /// The application's live containers, and the last few that ended.
-    pub fn containers(&self, id: ApplicationId) -> Vec<ContainerReport> {
-        self.applications.get(&id).map(Application::container_reports).unwrap_or_default()
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = NodeReport> {
-        self.nodes.iter().map(|(id, node)| node.report(id))
-    }
-
-    /// The size of the running node that has the most memory.
-    pub fn largest_node(&self) -> Option<Resources> {
-        self.running_nodes().map(|(_, node)| node.offer.capacity).max_by_key(|size| (size.memory, size.cores))
-    }
-
-    fn running_nodes(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
-        self.nodes.iter().filter(|(_, node)| node.state == NodeState::Running)
     }
 }

@@ -1,51 +1,102 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use nmhost_protocol::{AttemptId, ContainerId, NodeId, Resources};
 
+use crate::holds::HoldId;
+use crate::partition::PartitionIndex;
+use crate::shares::Load;
 use crate::{NodeOffer, NodeReport, NodeState, Time};
 
+pub type NodeIndex = usize;
+
 pub struct Node {
+    pub id: NodeId,
     pub offer: NodeOffer,
+    pub rack: Arc<str>,
+    pub partition: PartitionIndex,
+    /// Its rack's place in its partition.
+    pub rack_index: usize,
     pub state: NodeState,
     pub last_heard: Time,
-    pub used: Resources,
-    /// The part of `used` that masters hold, which is free again only when their applications end.
-    pub used_by_masters: Resources,
+    pub load: Load,
+    pub masters: u32,
+    /// Without those that are `leaving`.
     pub containers: BTreeSet<ContainerId>,
+    /// Containers whose masters have been warned of preemption.
+    pub leaving: BTreeSet<ContainerId>,
+    pub holds: BTreeSet<HoldId>,
     /// Attempts that have or had a container here, and so may keep blocks here.
     pub attempts: BTreeSet<AttemptId>,
 }
 
 impl Node {
-    pub fn new(offer: NodeOffer, now: Time) -> Self {
+    pub fn new(
+        id: NodeId,
+        offer: NodeOffer,
+        partition: PartitionIndex,
+        rack_index: usize,
+        now: Time,
+    ) -> Self {
         Self {
+            id,
+            rack: offer.rack.as_str().into(),
             offer,
+            partition,
+            rack_index,
             state: NodeState::Running,
             last_heard: now,
-            used: Resources::default(),
-            used_by_masters: Resources::default(),
+            load: Load::default(),
+            masters: 0,
             containers: BTreeSet::new(),
+            leaving: BTreeSet::new(),
+            holds: BTreeSet::new(),
             attempts: BTreeSet::new(),
         }
     }
 
+    pub fn is_running(&self) -> bool {
+        self.state == NodeState::Running
+    }
+
+    pub fn container_count(&self) -> usize {
+        self.containers.len() + self.leaving.len()
+    }
+
+    /// What is left beside so many containers of that size in all.
+    pub fn beside(&self, count: usize, size: Resources) -> Resources {
+        if count < self.offer.max_containers as usize {
+            self.offer.capacity - size
+        } else {
+            Resources::default()
+        }
+    }
+
+    /// What anyone can have now.
     pub fn free(&self) -> Resources {
-        self.offer.capacity - self.used
+        self.beside(self.container_count() + self.holds.len(), self.load.used() + self.load.promised)
     }
 
-    pub fn has_room_for(&self, size: Resources) -> bool {
-        size.fits_in(self.free()) && self.containers.len() < self.offer.max_containers as usize
+    /// What will be free once the containers that are leaving have left.
+    pub fn soon_free(&self) -> Resources {
+        self.beside(self.containers.len() + self.holds.len(), self.load.soon())
     }
 
-    pub fn report(&self, id: &NodeId) -> NodeReport {
+    /// What would be free if every worker ended. Masters stay until their applications end.
+    pub fn beside_masters(&self) -> Resources {
+        self.beside(self.masters as usize, self.load.masters)
+    }
+
+    pub fn report(&self) -> NodeReport {
         NodeReport {
-            id: id.clone(),
+            id: self.id.clone(),
             state: self.state,
             rack: self.offer.rack.clone(),
+            label: self.offer.label.clone(),
             version: self.offer.version.clone(),
             capacity: self.offer.capacity,
-            used: self.used,
-            containers: self.containers.len(),
+            used: self.load.used(),
+            containers: self.container_count(),
             last_heard: self.last_heard,
         }
     }

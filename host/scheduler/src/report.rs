@@ -5,7 +5,7 @@ use std::fmt;
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{Queue, Time};
 
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident: $($state:ident),*) => {
@@ -33,6 +33,7 @@ states!(FinalStatus: Undefined, Succeeded, Failed, Killed);
 states!(AttemptState: Scheduled, Launched, Running, Finishing, Finished, Failed, Killed);
 states!(ContainerState: Running, Complete);
 states!(NodeState: Running, Lost, Shutdown);
+states!(QueueState: Running, Stopped);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ApplicationReport {
@@ -41,22 +42,65 @@ pub struct ApplicationReport {
     pub kind: String,
     pub user: String,
     pub queue: String,
+    /// Of the nodes that it uses. Empty for those with none.
+    pub label: String,
+    pub priority: i32,
+    pub tags: Vec<String>,
     pub state: ApplicationState,
     pub final_status: FinalStatus,
     /// From 0 to 1.
     pub progress: f32,
     pub submitted_at: Time,
+    /// When it will be killed.
+    pub deadline: Option<Time>,
     /// Set once nothing of the application runs any more, and all its output has arrived.
     pub finished_at: Option<Time>,
     pub attempt: AttemptId,
     pub attempt_state: AttemptState,
+    /// How the attempts ended that were followed by another.
+    pub failed_attempts: Vec<Exit>,
     pub master_node: Option<NodeId>,
     pub allocated: Resources,
     pub running_containers: usize,
+    pub preempted_containers: u64,
     /// Why the application has no master, or its master no container.
     pub waiting: Option<String>,
+    pub requests: Vec<RequestReport>,
     /// Set as soon as the outcome is decided.
     pub exit: Option<Exit>,
+}
+
+/// Containers that an application waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestReport {
+    pub is_master: bool,
+    pub resources: Resources,
+    pub count: u64,
+    /// Milliseconds since the application last got a container.
+    pub waited: Time,
+    pub reason: String,
+}
+
+/// A queue's rules, and its use over the nodes of all labels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueReport {
+    #[serde(flatten)]
+    pub queue: Queue,
+    pub guaranteed: Resources,
+    pub maximum: Resources,
+    pub used: Resources,
+    pub used_by_masters: Resources,
+    pub running_applications: u32,
+    pub waiting_applications: u32,
+    pub pending_containers: u64,
+    pub users: Vec<UserUsage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserUsage {
+    pub name: String,
+    pub used: Resources,
+    pub applications: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +119,7 @@ pub struct NodeReport {
     pub id: NodeId,
     pub state: NodeState,
     pub rack: String,
+    pub label: String,
     pub version: String,
     pub capacity: Resources,
     pub used: Resources,

@@ -4,13 +4,14 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use nmhost_protocol::ApplicationId;
 use nmhost_protocol::units::Size;
-use nmhost_scheduler::ApplicationReport;
+use nmhost_scheduler::{ApplicationReport, RequestReport};
 
 use super::connection::ClusterOption;
 use super::listing::{Listing, facts, moment, span, table};
 use super::outcome::{of_application, say};
 use crate::client::Console;
 use crate::messages::{ApplicationStatus, RmRequest, Update};
+use crate::storage::shell_word;
 
 const JOBS_SHOWN: usize = 10;
 const CONTAINERS_SHOWN: usize = 20;
@@ -79,10 +80,21 @@ fn list(reports: &[ApplicationReport]) -> String {
     let row = |report: &ApplicationReport| {
         let ApplicationReport { id, name, kind, user, queue, state, final_status, progress, .. } = report;
         let (state, status, progress) = (state.to_string(), final_status.to_string(), percent(*progress));
-        [id.to_string(), name.clone(), kind.clone(), user.clone(), queue.clone(), state, status, progress]
+        let holds = shown((report.running_containers > 0).then_some(report.allocated));
+        [
+            id.to_string(),
+            name.clone(),
+            kind.clone(),
+            user.clone(),
+            queue.clone(),
+            state,
+            status,
+            progress,
+            holds,
+        ]
     };
     table(
-        ["ID", "NAME", "TYPE", "USER", "QUEUE", "STATE", "FINAL STATUS", "PROGRESS"],
+        ["ID", "NAME", "TYPE", "USER", "QUEUE", "STATE", "FINAL STATUS", "PROGRESS", "HOLDS"],
         reports.iter().map(row),
     )
 }
@@ -95,7 +107,19 @@ fn shown(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-fn describe(ApplicationStatus { report, containers, work }: &ApplicationStatus) -> String {
+fn lines(lines: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(lines).join("\n")
+}
+
+fn waiting(request: &RequestReport) -> String {
+    if request.is_master {
+        request.reason.clone()
+    } else {
+        format!("for {} more: {}", request.count, request.reason)
+    }
+}
+
+fn describe(ApplicationStatus { report, containers, work, submitted }: &ApplicationStatus) -> String {
     let totals = work.totals;
     let amount = |bytes| shown((bytes > 0).then_some(Size(bytes)));
     let shuffle = format!(
@@ -110,15 +134,32 @@ fn describe(ApplicationStatus { report, containers, work }: &ApplicationStatus) 
         ("Type", report.kind.clone()),
         ("User", report.user.clone()),
         ("Queue", report.queue.clone()),
+        ("Node label", report.label.clone()),
+        ("Priority", shown((report.priority != 0).then_some(report.priority))),
+        ("Tags", report.tags.join(", ")),
         ("State", report.state.to_string()),
         ("Final status", report.final_status.to_string()),
         ("Progress", percent(report.progress)),
-        ("Waiting", shown(report.waiting.as_ref())),
+        ("Waiting", lines(report.requests.iter().map(waiting))),
         ("Submitted", moment(report.submitted_at)),
+        ("Ends by", shown(report.deadline.filter(|_| report.exit.is_none()).map(moment))),
         ("Took", shown(report.finished_at.map(|end| span(end.saturating_sub(report.submitted_at))))),
         ("Attempt", format!("{} ({})", report.attempt, report.attempt_state)),
+        (
+            "Earlier",
+            lines(
+                (1..).zip(&report.failed_attempts).map(|(number, exit)| format!("attempt {number}: {exit}")),
+            ),
+        ),
         ("Master's node", shown(report.master_node.as_ref())),
         ("Holds", shown((report.running_containers > 0).then_some(report.allocated))),
+        (
+            "Preempted",
+            shown(
+                (report.preempted_containers > 0)
+                    .then(|| format!("{} containers", report.preempted_containers)),
+            ),
+        ),
         (
             "Jobs",
             shown(
@@ -168,6 +209,14 @@ fn describe(ApplicationStatus { report, containers, work }: &ApplicationStatus) 
         });
         sections.push(table(["CONTAINER", "NODE", "SIZE", "STATE", "END"], rows));
     }
+    let pair = |(name, value)| format!("{name}={value}");
+    sections.push(facts([
+        ("Module", submitted.module.clone()),
+        ("Arguments", Vec::from_iter(submitted.args.iter().map(|arg| shell_word(arg))).join(" ")),
+        ("Folders", submitted.folders.join("\n")),
+        ("Environment", lines(submitted.env.iter().map(pair))),
+        ("Settings", lines(submitted.settings.iter().map(pair))),
+    ]));
     sections.join("\n")
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::de::DeserializeOwned;
 
+use super::outcome::say;
 use crate::client::Client;
 use crate::messages::RmRequest;
 use crate::resource_manager::ADMIN_FILE;
@@ -46,7 +47,9 @@ impl ClusterOption {
                 path
             }
         };
-        Client::new(&ClusterFile::read(&path)?).await
+        let file = ClusterFile::read(&path)?;
+        file.credentials.identity()?.expiry_warning().inspect(|warning| say(&format!("warning: {warning}")));
+        Client::new(&file).await
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, question: RmRequest) -> Result<T> {

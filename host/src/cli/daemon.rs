@@ -20,9 +20,9 @@ use crate::guest::{CompileLimits, compile_cache, start_runtime};
 use crate::limits::{LimitOption, Limits};
 use crate::net::{Advertised, Binding};
 use crate::node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
-use crate::resource_manager::{ADMIN_FILE, ResourceManager, ResourceManagerConfig};
+use crate::resource_manager::{ADMIN_FILE, QueueFile, ResourceManager, ResourceManagerConfig};
 use crate::storage::{Endpoint, Exports, shell_word};
-use crate::trust::{ClusterFile, Identity, Role};
+use crate::trust::{ClusterFile, Identity, Role, check_name};
 
 #[derive(Args)]
 #[command(next_help_heading = "Daemon")]
@@ -44,13 +44,16 @@ pub struct RmOptions {
     /// The TCP address for HTTP, on loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     web: SocketAddr,
+    /// The queues and access lists, in TOML [default: one queue that everyone shares]
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Node")]
 pub struct NodeOptions {
     /// Join the cluster of this file from `nmhost node add`
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web", "queues"])]
     join: Option<PathBuf>,
     /// How many nodes to run in this process
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
@@ -63,6 +66,9 @@ pub struct NodeOptions {
     memory: Option<u64>,
     #[arg(long, value_name = "NAME", default_value = DEFAULT_RACK)]
     rack: String,
+    /// Run only applications that ask for this label with --node-label
+    #[arg(long, value_name = "NAME", value_parser = label)]
+    label: Option<String>,
     /// Let jobs be granted folders beneath this one, to read
     #[arg(long, value_name = "DIR", num_args = 1..)]
     export: Vec<PathBuf>,
@@ -90,6 +96,10 @@ pub fn size(text: &str) -> Result<u64> {
     Ok(parse_size(text, MIB)?)
 }
 
+fn label(text: &str) -> Result<String> {
+    check_name(text, "label").map(|()| text.into())
+}
+
 pub fn duration(text: &str) -> Result<Duration> {
     Ok(parse_duration(text, Duration::from_secs(1))?)
 }
@@ -99,13 +109,18 @@ pub async fn serve(daemon: DaemonOptions, node: Option<NodeOptions>, rm: RmOptio
     let binding = Binding { listen: daemon.listen, advertise: daemon.advertise };
     binding.address(0).map_err(bad_options)?;
     let join = node.as_ref().and_then(|node| node.join.as_deref()).map(read_join_file).transpose()?;
+    let queues = rm.queues.as_deref().map(QueueFile::read).transpose().map_err(bad_options)?;
     let (dir, _lock) = take_state_dir(daemon.state_dir, join.is_some())?;
 
     let (resource_manager, cluster, binding) = match join {
         Some(cluster) => (None, cluster, binding),
         None => {
-            let config =
-                ResourceManagerConfig { binding: binding.clone(), dir: dir.clone(), web: Some(rm.web) };
+            let config = ResourceManagerConfig {
+                binding: binding.clone(),
+                dir: dir.clone(),
+                web: Some(rm.web),
+                queues,
+            };
             let started = ResourceManager::start(config).await?;
             let cluster = started.cluster_file(&Identity::of(Role::Node))?;
             (Some(started), cluster, binding.beside())
@@ -140,6 +155,7 @@ fn read_join_file(path: &Path) -> Result<ClusterFile> {
         identity.role == Role::Node,
         "{path} is for {identity}; make a node's with `nmhost node add --out FILE`"
     );
+    identity.expiry_warning().inspect(|warning| say(&format!("warning: {warning}")));
     Ok(file)
 }
 
@@ -191,6 +207,7 @@ impl NodeOptions {
             binding,
             dir: dir.join("nodes"),
             rack: self.rack,
+            label: self.label.unwrap_or_default(),
             capacity: Resources {
                 memory: self.memory.unwrap_or(machine.totalram * u64::from(machine.mem_unit) / MIB * MIB),
                 cores: self.cores.unwrap_or_else(super::machine_cores),

@@ -1,23 +1,42 @@
-//! `nmhost user add` and `nmhost node add`
+//! `nmhost user`, and the commands of `nmhost node` that deal with its files.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand};
+use nmhost_scheduler::Time;
 
 use super::connection::ClusterOption;
+use super::listing::{Listing, moment, table};
 use super::outcome::{bad_options, say};
-use crate::messages::RmRequest;
+use crate::messages::{Addition, Revoked, RmRequest};
 use crate::storage::shell_word;
-use crate::trust::{ClusterFile, Identity};
+use crate::trust::{ClusterFile, EXPIRY_NOTICE, Identity, Member, Role, check_name, wall_clock};
+
+const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Subcommand)]
 pub enum UserCommand {
-    /// Write a tenant's cluster file
+    /// Write a tenant's cluster file. For a known name it is a renewal, and earlier files stay good
+    #[command(
+        after_help = "Example:\n  nmhost user add ann --groups data,oncall --expires 90d --out ann.toml"
+    )]
     Add {
         name: String,
+        /// The user's groups from now on, separated by commas [default: those they have]
+        #[arg(long, alias = "group", value_name = "NAMES", value_delimiter = ',')]
+        groups: Option<Vec<String>>,
         #[command(flatten)]
         file: NewFile,
+    },
+    /// List the users, with their groups and expiry
+    List(Listing),
+    /// Refuse every file of a user from now on, and kill their applications
+    Revoke {
+        name: String,
+        #[command(flatten)]
+        cluster: ClusterOption,
     },
 }
 
@@ -26,20 +45,46 @@ pub struct NewFile {
     /// The file to write. It holds a key, and only its owner can read it
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// How long the file is good, such as 90d, or `never` [default: 365d for a user, never for nodes]
+    #[arg(long, alias = "expires-in", value_name = "DURATION", value_parser = lifetime)]
+    expires: Option<Lifetime>,
     #[command(flatten)]
     cluster: ClusterOption,
 }
 
+#[derive(Clone, Copy)]
+struct Lifetime(Option<Duration>);
+
+fn lifetime(text: &str) -> Result<Lifetime> {
+    if text == "never" {
+        return Ok(Lifetime(None));
+    }
+    let time = super::daemon::duration(text)?;
+    ensure!(!time.is_zero() && time <= 10 * YEAR, "it must be above 0 and at most 3650d, or `never`");
+    Ok(Lifetime(Some(time)))
+}
+
 impl UserCommand {
     pub async fn run(self) -> Result<()> {
-        let Self::Add { name, file } = self;
-        Identity::user(&name).map_err(bad_options)?;
-        file.write(RmRequest::AddUser(name), "nmhost app list --cluster").await
+        match self {
+            Self::Add { name, mut groups, file } => {
+                groups.iter_mut().for_each(|groups| groups.retain(|group| !group.is_empty()));
+                groups
+                    .iter()
+                    .flatten()
+                    .try_for_each(|group| check_name(group, "group"))
+                    .map_err(bad_options)?;
+                file.write(Role::User, Some(name), groups).await
+            }
+            Self::List(listing) => list(Role::User, &listing).await,
+            Self::Revoke { name, cluster } => revoke(Role::User, name, &cluster).await,
+        }
     }
 }
 
 impl NewFile {
-    pub async fn write(self, request: RmRequest, command: &str) -> Result<()> {
+    pub async fn write(self, role: Role, name: Option<String>, groups: Option<Vec<String>>) -> Result<()> {
+        name.as_ref().map(|name| Identity::named(role, name)).transpose().map_err(bad_options)?;
         let out = shell_word(&self.out.to_string_lossy());
         let replaceable = |file: std::fs::Metadata| {
             file.is_file() && (file.len() == 0 || ClusterFile::read(&self.out).is_ok())
@@ -49,8 +94,50 @@ impl NewFile {
                 "{out} exists, and is not a cluster file; choose another --out"
             )));
         }
-        self.cluster.ask::<ClusterFile>(request).await?.write(&self.out)?;
-        say(&format!("wrote {out}; use it like `{command} {out}`"));
+        let (default, command) = match role {
+            Role::Node => (None, "nmhost --sandbox --join"),
+            _ => (Some(YEAR), "nmhost app list --cluster"),
+        };
+        let lifetime = self.expires.map_or(default, |given| given.0).map(|time| time.as_millis() as Time);
+        let request = RmRequest::Add(Addition { role, name, groups, lifetime });
+        let (file, member): (ClusterFile, Member) = self.cluster.ask(request).await?;
+        file.write(&self.out)?;
+        let until =
+            file.credentials.identity()?.expires_at.map(|time| format!(", good until {}", moment(time)));
+        say(&format!(
+            "wrote {out} for {}{}; use it like `{command} {out}`",
+            member.name,
+            until.unwrap_or_default()
+        ));
         Ok(())
     }
+}
+
+pub async fn list(role: Role, listing: &Listing) -> Result<()> {
+    let members: Vec<Member> = listing.source.ask(RmRequest::Members(role)).await?;
+    let row = |member: &Member| {
+        let left = member.expires_at.map(|time| Duration::from_millis(time.saturating_sub(wall_clock())));
+        let state = match left {
+            _ if member.revoked_at.is_some() => "REVOKED",
+            Some(Duration::ZERO) => "EXPIRED",
+            Some(left) if left <= EXPIRY_NOTICE => "EXPIRES SOON",
+            _ => "ACTIVE",
+        };
+        let expiry = member.expires_at.map_or("never".into(), moment);
+        [member.name.clone(), state.into(), moment(member.added_at), expiry, member.groups.join(",")]
+    };
+    let groups = if role == Role::User { "GROUPS" } else { "" };
+    listing.print(&members, |members| {
+        table(["NAME", "STATE", "ADDED", "EXPIRES", groups], members.iter().map(row))
+    })
+}
+
+pub async fn revoke(role: Role, name: String, cluster: &ClusterOption) -> Result<()> {
+    let Revoked { name, applications, nodes } = cluster.ask(RmRequest::Revoke(role, name)).await?;
+    say(&format!("{name} is revoked"));
+    applications.iter().for_each(|id| say(&format!("{id} is killed")));
+    nodes
+        .iter()
+        .for_each(|node| say(&format!("node {node}, which joined with that file, is out of the cluster")));
+    Ok(())
 }

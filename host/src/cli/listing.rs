@@ -20,6 +20,12 @@ pub struct Listing {
     json: bool,
 }
 
+impl From<ClusterOption> for Listing {
+    fn from(source: ClusterOption) -> Self {
+        Self { source, json: false }
+    }
+}
+
 impl Listing {
     pub fn print<T: Serialize>(&self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
         let text = if self.json { serde_json::to_string_pretty(value)? } else { plain(&for_people(value)) };
@@ -48,7 +54,9 @@ pub fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String 
 }
 
 pub fn moment(time: Time) -> String {
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(time)).to_string()
+    // The formatter knows no year past 9999.
+    let time = Duration::from_millis(time.min(253_370_000_000_000));
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + time).to_string()
 }
 
 pub fn span(milliseconds: u64) -> String {

@@ -8,6 +8,7 @@ mod listing;
 mod logs;
 mod nodes;
 mod outcome;
+mod queues;
 mod run;
 mod signals;
 
@@ -32,6 +33,8 @@ Examples:
 #[derive(Parser)]
 #[command(name = "nmhost", version, after_help = EXAMPLES)]
 #[command(
+    args_override_self = true,
+    propagate_version = true,
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true,
     arg_required_else_help = true
@@ -76,10 +79,13 @@ enum Command {
     App(applications::Command),
     /// Print what an application's containers wrote
     Logs(logs::Options),
-    /// List, inspect and admit nodes
+    /// List, inspect and reload queues
+    #[command(subcommand)]
+    Queue(queues::Command),
+    /// List, inspect, admit and revoke nodes
     #[command(subcommand)]
     Node(nodes::Command),
-    /// Admit users
+    /// Admit, list and revoke users
     #[command(subcommand)]
     User(identities::UserCommand),
     /// Run a ResourceManager alone, for nodes to join
@@ -122,6 +128,7 @@ async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
         Some(Command::Shell(shell)) => shell.run().await,
         Some(Command::App(command)) => command.run().await,
         Some(Command::Logs(options)) => options.run().await,
+        Some(Command::Queue(command)) => command.run().await,
         Some(Command::Node(command)) => command.run().await,
         Some(Command::User(command)) => command.run().await,
     }

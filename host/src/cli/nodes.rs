@@ -9,14 +9,30 @@ use nmhost_protocol::units::Size;
 use nmhost_scheduler::NodeReport;
 use serde::Serialize;
 
-use super::identities::NewFile;
+use super::connection::ClusterOption;
+use super::identities::{self, NewFile};
 use super::listing::{Listing, facts, moment, table};
 use crate::messages::{NodeStatistics, NodeStatus, RmRequest};
+use crate::trust::Role;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a file for `nmhost --sandbox --join`. Any number of nodes may use it
-    Add(NewFile),
+    Add {
+        /// What to call the file, so that it can be renewed and revoked [default: nodes-N]
+        name: Option<String>,
+        #[command(flatten)]
+        file: NewFile,
+    },
+    /// List the files that were written for nodes
+    Files(Listing),
+    /// Refuse a file from now on, and put out every node that joined with it
+    Revoke {
+        /// The file's name, or the id of a node that joined with it
+        name: String,
+        #[command(flatten)]
+        cluster: ClusterOption,
+    },
     /// List the nodes
     List(Listing),
     /// Show one node
@@ -38,7 +54,9 @@ struct Status {
 impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::Add(file) => file.write(RmRequest::AddNode, "nmhost --sandbox --join").await,
+            Self::Add { name, file } => file.write(Role::Node, name, None).await,
+            Self::Files(listing) => identities::list(Role::Node, &listing).await,
+            Self::Revoke { name, cluster } => identities::revoke(Role::Node, name, &cluster).await,
             Self::List(listing) => {
                 let reports: Vec<NodeReport> = listing.source.ask(RmRequest::Nodes).await?;
                 listing.print(&reports, |reports| list(reports))
@@ -53,20 +71,25 @@ impl Command {
 }
 
 fn list(reports: &[NodeReport]) -> String {
-    let row = |NodeReport { id, state, rack, version, capacity, used, containers, .. }: &NodeReport| {
-        let cores = format!("{} of {}", used.cores, capacity.cores);
-        let memory = format!("{} of {}", Size(used.memory), Size(capacity.memory));
-        [
-            id.to_string(),
-            state.to_string(),
-            rack.clone(),
-            containers.to_string(),
-            cores,
-            memory,
-            version.clone(),
-        ]
-    };
-    table(["NODE", "STATE", "RACK", "CONTAINERS", "CORES", "MEMORY", "VERSION"], reports.iter().map(row))
+    let row =
+        |NodeReport { id, state, rack, label, version, capacity, used, containers, .. }: &NodeReport| {
+            let cores = format!("{} of {}", used.cores, capacity.cores);
+            let memory = format!("{} of {}", Size(used.memory), Size(capacity.memory));
+            [
+                id.to_string(),
+                state.to_string(),
+                rack.clone(),
+                containers.to_string(),
+                cores,
+                memory,
+                version.clone(),
+                label.clone(),
+            ]
+        };
+    table(
+        ["NODE", "STATE", "RACK", "CONTAINERS", "CORES", "MEMORY", "VERSION", "LABEL"],
+        reports.iter().map(row),
+    )
 }
 
 fn describe(Status { report, statistics }: &Status) -> String {
@@ -76,6 +99,7 @@ fn describe(Status { report, statistics }: &Status) -> String {
         ("Node", report.id.to_string()),
         ("State", report.state.to_string()),
         ("Rack", report.rack.clone()),
+        ("Label", report.label.clone()),
         ("Version", report.version.clone()),
         ("Capacity", report.capacity.to_string()),
         ("Used", report.used.to_string()),

@@ -28,13 +28,19 @@ impl LocalCluster {
     pub async fn start(spec: &ApplicationSpec, cores: u32) -> Result<(Self, Client)> {
         let (dir, runtime) = (crate::files::temporary_dir()?, super::own_runtime()?);
         let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
-        let config = ResourceManagerConfig { binding: binding.clone(), dir: dir.path().into(), web: None };
+        let config = ResourceManagerConfig {
+            binding: binding.clone(),
+            dir: dir.path().into(),
+            web: None,
+            queues: None,
+        };
         let resource_manager = ResourceManager::start(config).await?;
         let node = NodeManager::start(NodeConfig {
             cluster: resource_manager.cluster_file(&Identity::of(Role::Node))?,
             binding,
             dir: dir.path().into(),
             rack: DEFAULT_RACK.into(),
+            label: String::new(),
             capacity: Resources { memory: 1 << 50, cores },
             max_containers: runtime.max_instances() as u32,
             exports: Arc::new(Exports::of(spec)?),

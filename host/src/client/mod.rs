@@ -3,6 +3,7 @@
 mod console;
 mod driver;
 mod local;
+mod news;
 mod package;
 mod submission;
 

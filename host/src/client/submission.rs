@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::driver::Driver;
+use super::news::News;
 use super::package::Source;
 use super::{Client, Console, Package};
 use crate::messages::{ContentHash, MasterKind, RmRequest, SubmitStep, Update};
@@ -82,7 +83,7 @@ impl Submitted {
         let Self { id, driver, mut writer, mut reader } = self;
         let (latest, reports) = watch::channel(None::<ApplicationReport>);
         let follow = async {
-            let mut waited_for = None;
+            let mut news = News::default();
             loop {
                 let report = match reader.reply().await.with_context(|| format!("the cluster lost {id}"))? {
                     Update::Output(chunk) => {
@@ -91,10 +92,7 @@ impl Submitted {
                     }
                     Update::Report(report) => *report,
                 };
-                if let Some(reason) = report.waiting.as_ref().filter(|_| report.waiting != waited_for) {
-                    console.say(&format!("{id} waits: {reason}"));
-                }
-                waited_for.clone_from(&report.waiting);
+                news.of(&report).iter().for_each(|line| console.say(line));
                 if report.finished_at.is_some() {
                     return report.exit.ok_or_else(|| anyhow!("{id} has no outcome"));
                 }

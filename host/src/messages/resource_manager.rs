@@ -1,12 +1,14 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
 use nmhost_protocol::master::{FromResourceManager, ToResourceManager};
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
-use nmhost_scheduler::{ApplicationReport, ContainerReport, NodeOffer, NodeReport};
+use nmhost_scheduler::{ApplicationReport, ContainerReport, NodeOffer, NodeReport, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{ApplicationSpec, ContentHash, NodeStatistics, OutputChunk, Probe};
+use crate::trust::{Revocations, Role};
 
 /// The first frame of a stream to the ResourceManager.
 #[derive(Debug, Serialize, Deserialize)]
@@ -14,8 +16,8 @@ pub enum RmRequest {
     /// Anyone: `bool`.
     HasNode(NodeId),
 
-    /// People: `Option<Resources>`.
-    LargestNode,
+    /// People: the scheduler's `Room`. The queue and the label are as in a submission.
+    Room { queue: String, label: Option<String> },
     /// People: [`SubmitStep`]s, then for an attached application [`Update`]s. The submitter may
     /// then send one [`Exit`], to end it. `shares_folders` has it checked as if it were a node.
     Submit { spec: Box<ApplicationSpec>, shares_folders: bool },
@@ -25,16 +27,24 @@ pub enum RmRequest {
     Nodes,
     /// People: [`NodeStatus`].
     NodeStatus(NodeId),
-    /// The owner: [`ApplicationStatus`].
+    /// People: `Vec<QueueReport>`.
+    Queues,
+    /// People: `QueueReport`.
+    Queue(String),
+    /// Its viewers: [`ApplicationStatus`].
     Status(ApplicationId),
-    /// The owner: `(ApplicationReport, bool)` once it has stopped, and whether this is what ended it.
+    /// Its modifiers: `(ApplicationReport, bool)` once it has stopped, and whether this is what ended it.
     Kill(ApplicationId),
-    /// The owner: the log as [`Update`]s, which ends with a report.
+    /// Its viewers: the log as [`Update`]s, which ends with a report.
     Logs { application: ApplicationId, follow: bool, foreground_only: bool },
-    /// The administrator: a `ClusterFile`.
-    AddUser(String),
-    /// The administrator: a `ClusterFile`.
-    AddNode,
+    /// The administrator: `(ClusterFile, Member)`.
+    Add(Addition),
+    /// The administrator: `Vec<Member>`.
+    Members(Role),
+    /// The administrator: [`Revoked`].
+    Revoke(Role, String),
+    /// The administrator: `Vec<QueueReport>`.
+    RefreshQueues,
 
     /// Nodes: `()`, then [`NodeCommand`]s. The node sends [`NodeNews`].
     Join { node: NodeId, offer: NodeOffer, incarnation: u64 },
@@ -42,6 +52,24 @@ pub enum RmRequest {
     Download { application: ApplicationId, hash: ContentHash },
     /// Nodes send `(Audience, OutputChunk)`s, and get `()` when all have been taken.
     Output(ApplicationId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Addition {
+    pub role: Role,
+    /// A file for nodes can do without, and is then numbered.
+    pub name: Option<String>,
+    pub groups: Option<Vec<String>>,
+    /// In milliseconds.
+    pub lifetime: Option<Time>,
+}
+
+/// Who was revoked, and what ended with that.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Revoked {
+    pub name: String,
+    pub applications: Vec<ApplicationId>,
+    pub nodes: Vec<NodeId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,6 +101,8 @@ pub enum NodeCommand {
     Stop(ContainerId),
     CloseAttempt(AttemptId),
     TellMaster(AttemptId, FromResourceManager),
+    /// All of them. It comes first, and again at each change.
+    Revocations(Revocations),
     /// Answers [`NodeNews::CatchUp`], after every command that was decided before it.
     CaughtUp,
 }
@@ -110,6 +140,17 @@ pub struct ApplicationStatus {
     pub report: ApplicationReport,
     pub containers: Vec<ContainerReport>,
     pub work: WorkSummary,
+    pub submitted: Arc<Description>,
+}
+
+/// What an application was submitted with. Secrets are hidden, and long texts are cut.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    pub module: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub settings: BTreeMap<String, String>,
+    pub folders: Vec<String>,
 }
 
 /// What the event log says, in brief.

@@ -3,7 +3,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use nmhost_protocol::settings::Settings;
-use nmhost_protocol::units::{GIB, Size};
+use nmhost_protocol::units::{GIB, MIB, Size};
 use nmhost_scheduler::Submission;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,10 @@ pub const MAX_FILE_BYTES: u64 = 16 * GIB;
 const MAX_FILES: usize = 1000;
 const MAX_FOLDERS: usize = 100;
 const MAX_NAME: usize = 255;
+const MAX_TAGS: usize = 10;
+const MAX_ATTEMPTS: u32 = 100;
+/// Of arguments, variables, settings and paths together, which the ResourceManager keeps in memory.
+const MAX_TEXT_BYTES: u64 = 2 * MIB;
 
 /// All that the cluster is told about an application.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,6 +92,16 @@ pub struct Folder {
     pub host: String,
     pub guest: String,
     pub writable: bool,
+    /// The ResourceManager fills these in, whatever the submitter has sent.
+    #[serde(default)]
+    pub rules: Vec<FolderRule>,
+}
+
+/// Whether a folder's access list lets the application's user have this kind of grant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FolderRule {
+    pub path: String,
+    pub allows: bool,
 }
 
 impl ApplicationSpec {
@@ -112,6 +126,7 @@ impl ApplicationSpec {
                 "the application's name is longer than {MAX_NAME} bytes; shorten --name"
             );
         }
+        self.check_amounts()?;
         for Resource { name, bytes, .. } in self.all_resources() {
             ensure!(
                 is_file_name(name),
@@ -134,6 +149,34 @@ impl ApplicationSpec {
         if let MasterKind::ClusterJob { driver_memory } = self.kind {
             ensure!(driver_memory < self.submission.master.memory, "the driver is larger than its container");
         }
+        Ok(())
+    }
+
+    fn check_amounts(&self) -> Result<()> {
+        let Submission { tags, attempts, queue, label, .. } = &self.submission;
+        ensure!(
+            tags.len() <= MAX_TAGS && tags.iter().chain(label).all(|text| text.len() <= MAX_NAME),
+            "an application may have {MAX_TAGS} tags, and they and its node label may have {MAX_NAME} bytes each"
+        );
+        let most = if self.kind == MasterKind::ClientJob { 1 } else { MAX_ATTEMPTS };
+        ensure!(
+            *attempts <= most,
+            "{attempts} attempts are over the limit of {most}; lower spark.yarn.maxAppAttempts"
+        );
+        let variables = self.env.iter().map(|(name, value)| (name, value)).chain(&self.settings.0);
+        let paths = self.folders.iter().map(|folder| (&folder.host, &folder.guest));
+        let texts = variables
+            .chain(paths)
+            .flat_map(|(a, b)| [a, b])
+            .chain(&self.args)
+            .chain([queue, &self.working_directory]);
+        let bytes = texts.map(|text| (size_of::<String>() + text.len()) as u64).sum();
+        ensure!(
+            bytes <= MAX_TEXT_BYTES,
+            "the arguments, variables and settings have {}, over the limit of {}; send data with --files",
+            Size(bytes),
+            Size(MAX_TEXT_BYTES)
+        );
         Ok(())
     }
 }
@@ -170,14 +213,19 @@ impl ApplicationSpec {
         let (hash, visibility) = (blake3::hash(b"").into(), Visibility::Private);
         let resource = |name: &str, kind| Resource { name: name.into(), hash, bytes: 0, kind, visibility };
         Self {
-            submission: Submission { name, kind, queue, master, worker: None, lifetime: None },
+            submission: Submission { name, kind, queue, master, ..Submission::default() },
             kind: MasterKind::ClusterJob { driver_memory: 1 },
             module: resource("job.wasm", ResourceKind::Module),
             args: vec!["a".into()],
             env: vec![("K".into(), "V".into())],
             settings,
             resources: vec![resource("data", ResourceKind::File)],
-            folders: vec![Folder { host: "/a".into(), guest: "/b".into(), writable: true }],
+            folders: vec![Folder {
+                host: "/a".into(),
+                guest: "/b".into(),
+                writable: true,
+                rules: Vec::new(),
+            }],
             working_directory: "/".into(),
             attached: true,
             local: false,

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 use quinn::{Connection, Incoming, VarInt};
 use rustls::pki_types::CertificateDer;
@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Endpoint, Reader, Writer};
-use crate::trust::Identity;
+use crate::trust::{Gate, Identity};
 
 const MAX_HANDSHAKES: usize = 4096;
 /// With this many handshakes under way, a newcomer must first prove its address.
@@ -28,6 +28,13 @@ pub struct Caller {
 
 pub trait Service: Send + Sync + 'static {
     type Request: DeserializeOwned + Send;
+
+    fn gate(&self) -> &Gate;
+
+    /// The gate has kept someone out.
+    fn turned_away(&self, who: &Identity, reason: &str) {
+        tracing::debug!("refused {who}: {reason}");
+    }
 
     /// Must check the request against the caller's role. An error is sent back as a refusal.
     fn handle(
@@ -81,18 +88,31 @@ async fn serve_connection<S: Service>(
         Some(slot)
     };
     let mut allowed = 0;
-    while let Ok((send, receive)) = caller.connection.accept_bi().await {
+    // One who is barred from the start is told so in answer to each request. Anyone else is cut off.
+    let barred = service.gate().refusal(&caller.identity);
+    barred.iter().for_each(|reason| service.turned_away(&caller.identity, reason));
+    let mut cut_off = std::pin::pin!(service.gate().shuts_on(&caller.identity));
+    loop {
+        let (send, receive) = tokio::select! {
+            biased;
+            reason = &mut cut_off, if barred.is_none() => return caller.connection.close(1u32.into(), reason.as_bytes()),
+            stream = caller.connection.accept_bi() => match stream {
+                Ok(stream) => stream,
+                Err(_) => return,
+            },
+        };
         let open = Arc::strong_count(&caller);
         if caller.identity.role.is_daemon() && 2 * open > allowed {
             allowed = FIRST_DAEMON_STREAMS.max(4 * open);
             caller.connection.set_max_concurrent_bi_streams((allowed as u32).into());
         }
-        let (service, caller) = (service.clone(), caller.clone());
+        let (service, caller, barred) = (service.clone(), caller.clone(), barred.clone());
         tokio::spawn(async move {
             let (mut writer, mut reader) = (Writer(send), Reader(receive));
-            let served = match reader.expect().await {
-                Ok(request) => service.handle(&caller, request, &mut writer, &mut reader).await,
-                Err(error) => Err(error.context("the request was not understood")),
+            let served = match (reader.expect().await, barred) {
+                (_, Some(reason)) => Err(anyhow!(reason)),
+                (Ok(request), None) => service.handle(&caller, request, &mut writer, &mut reader).await,
+                (Err(error), None) => Err(error.context("the request was not understood")),
             };
             if let Err(error) = served {
                 tracing::debug!("a request of {} failed: {error:#}", caller.identity);

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use nmhost_protocol::abi::MASTER_EXPORT;
 use nmhost_protocol::master::{FromResourceManager, Launch, ToResourceManager};
+use nmhost_protocol::settings::MASTER_ENV;
 use nmhost_protocol::units::{MIB, Size};
 use nmhost_protocol::{Cause, ContainerId, Exit, Resources};
 use tokio::sync::watch;
@@ -196,7 +197,8 @@ impl Tenancy {
         let output = ContainerOutput::new(self, &attempt.limits, container, resources, Showing::Stream);
         let instance = |part, memory| {
             let resources = Resources { memory, ..resources };
-            Instance::new(attempt.clone(), part, Some(container), resources, Vec::new(), output.sink())
+            let env = spec.settings.family(MASTER_ENV);
+            Instance::new(attempt.clone(), part, Some(container), resources, env, output.sink())
         };
         let events = EventLog::new(self.courier.clone(), container);
         let link = Box::new(Link { uplink: self.uplink.clone(), container, events });

@@ -31,7 +31,7 @@ use crate::limits::Limits;
 use crate::localization::Localizer;
 use crate::net::{self, Binding, Endpoint, Peers};
 use crate::storage::Exports;
-use crate::trust::ClusterFile;
+use crate::trust::{ClusterFile, Gate};
 
 pub const DEFAULT_RACK: &str = "/default-rack";
 
@@ -42,6 +42,7 @@ pub struct NodeConfig {
     /// It starts empty, and no other node uses it.
     pub dir: PathBuf,
     pub rack: String,
+    pub label: String,
     pub capacity: Resources,
     pub max_containers: u32,
     pub exports: Arc<Exports>,
@@ -64,6 +65,7 @@ struct Node {
     offer: NodeOffer,
     peers: Arc<Peers>,
     runtime: Runtime,
+    gate: Gate,
     exports: Arc<Exports>,
     limits: Limits,
     localizer: Localizer,
@@ -77,16 +79,17 @@ struct Node {
 impl NodeManager {
     /// Returns once the ResourceManager has taken the node in.
     pub async fn start(config: NodeConfig) -> Result<Self> {
-        let NodeConfig { cluster, binding, dir, rack, capacity, max_containers, .. } = config;
+        let NodeConfig { cluster, binding, dir, rack, label, capacity, max_containers, .. } = config;
         let endpoint = Endpoint::server(binding.listen, &cluster.credentials)?;
         let peers = Arc::new(Peers::new(endpoint.clone(), cluster.resource_manager()));
         let node = Arc::new(Node {
             id: NodeId::new(binding.address(endpoint.port()?)?),
             incarnation: rand::random(),
-            offer: NodeOffer { rack, capacity, max_containers, version: crate::RELEASE.into() },
+            offer: NodeOffer { rack, label, capacity, max_containers, version: crate::RELEASE.into() },
             localizer: Localizer::new(dir.join("localized"), config.cache_bytes, peers.clone())?,
             peers,
             runtime: config.runtime,
+            gate: Gate::default(),
             exports: config.exports,
             limits: config.limits,
             work_dir: dir.join("work"),

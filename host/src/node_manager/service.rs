@@ -12,10 +12,14 @@ use crate::blocks::send_blocks;
 use crate::messages::{AttemptRequest, MasterKind, NodeRequest, NodeStatistics};
 use crate::net::{Caller, Reader, Service, Writer};
 use crate::storage::answer_probe;
-use crate::trust::{Identity, Role};
+use crate::trust::{Gate, Identity, Role};
 
 impl Service for Node {
     type Request = NodeRequest;
+
+    fn gate(&self) -> &Gate {
+        &self.gate
+    }
 
     async fn handle(
         self: Arc<Self>,

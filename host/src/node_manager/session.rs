@@ -152,6 +152,7 @@ impl Node {
                 with(attempt, &|tenancy| tenancy.tell_master(&message))
             }
             NodeCommand::CloseAttempt(attempt) => self.close_attempt(attempt),
+            NodeCommand::Revocations(revocations) => self.gate.set(revocations),
             NodeCommand::CaughtUp => drop(uplink.catching_up.lock().pop_front()),
         }
     }

@@ -9,10 +9,15 @@ use nmhost_scheduler::{ApplicationReport, ApplicationState};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::access::Guests;
 use super::logs::Logs;
 use crate::cache::Lease;
-use crate::messages::{ApplicationSpec, Audience, OutputChunk};
+use crate::messages::{ApplicationSpec, Audience, Description, OutputChunk};
 use crate::net::Reader;
+use crate::secrets;
+
+/// Of each kind in a [`Description`], and of the bytes of each.
+const DESCRIBED: usize = 256;
 
 /// Leads to a submitter that waits. It is short, so that a slow reader slows the writer.
 pub type Live = mpsc::Sender<OutputChunk>;
@@ -28,6 +33,9 @@ pub struct Belongings {
 pub struct Application {
     pub id: ApplicationId,
     pub user: String,
+    pub queue: String,
+    pub guests: Guests,
+    pub description: Arc<Description>,
     pub logs: Logs,
     report: watch::Sender<ApplicationReport>,
     live: Option<Live>,
@@ -36,10 +44,16 @@ pub struct Application {
 }
 
 impl Application {
-    pub fn new(report: ApplicationReport, log_dir: &Path, live: Option<Live>) -> Self {
-        let (id, user) = (report.id, report.user.clone());
+    pub fn new(
+        report: ApplicationReport,
+        spec: &ApplicationSpec,
+        log_dir: &Path,
+        live: Option<Live>,
+    ) -> Self {
+        let (id, user, queue) = (report.id, report.user.clone(), report.queue.clone());
+        let (guests, description) = (Guests::of(&spec.settings), Arc::new(describe(spec)));
         let (logs, killed) = (Logs::new(log_dir, id), CancellationToken::new());
-        Self { id, user, logs, report: watch::Sender::new(report), live, killed }
+        Self { id, user, queue, guests, description, logs, report: watch::Sender::new(report), live, killed }
     }
 
     pub fn update(&self, report: ApplicationReport) {
@@ -77,5 +91,23 @@ impl Application {
             }
         }
         Ok(())
+    }
+}
+
+fn describe(spec: &ApplicationSpec) -> Description {
+    let brief = |text: &str| match text.len() {
+        ..=DESCRIBED => text.to_owned(),
+        _ => format!("{}...", &text[..text.floor_char_boundary(DESCRIBED)]),
+    };
+    let pair = |name: &str, value: &str| (brief(name), brief(secrets::value(name, value)));
+    Description {
+        module: spec.module.name.clone(),
+        args: secrets::arguments(&spec.args[..spec.args.len().min(DESCRIBED)])
+            .iter()
+            .map(|arg| brief(arg))
+            .collect(),
+        env: spec.env.iter().take(DESCRIBED).map(|(name, value)| pair(name, value)).collect(),
+        settings: spec.settings.0.iter().take(DESCRIBED).map(|(name, value)| pair(name, value)).collect(),
+        folders: spec.folders.iter().map(|folder| brief(&folder.to_string())).collect(),
     }
 }

@@ -6,6 +6,7 @@ use nmhost_protocol::NodeId;
 use quinn::Connection;
 
 use super::ResourceManager;
+use super::access::Denied;
 use crate::messages::{Folder, FolderPrints, NodeRequest, Probe, ProbeAnswer, ProbeStep, SubmitStep};
 use crate::net::{Reader, Writer, ask};
 
@@ -20,6 +21,7 @@ impl ResourceManager {
     pub(super) async fn check_folders<'a>(
         &self,
         folders: &'a [Folder],
+        label: &str,
         submitter: Option<(&'a mut Writer, &'a mut Reader)>,
     ) -> Result<()> {
         let mut nodes: Vec<_> = self
@@ -27,6 +29,7 @@ impl ResourceManager {
             .lock()
             .links
             .iter()
+            .filter(|(_, link)| link.label == label)
             .map(|(node, link)| (node.clone(), link.connection.clone()))
             .collect();
         nodes.sort_by(|a, b| a.0.cmp(&b.0));
@@ -70,7 +73,7 @@ impl Survey<'_> {
             answers.push(("the machine that submits".into(), reader.expect().await?));
         }
         let checked = answers.into_iter().map(|(name, answer)| {
-            let prints = answer.map_err(|problem| anyhow!("{name} {problem}"))?;
+            let prints = answer.map_err(|problem| Denied(format!("{name} {problem}")))?;
             ensure!(prints.len() == self.folders.len(), "{name} did not answer for every folder");
             Ok((name, prints))
         });

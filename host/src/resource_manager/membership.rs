@@ -9,13 +9,15 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::ResourceManager;
 use crate::messages::{NodeCommand, NodeNews, NodeRequest};
 use crate::net::{Lane, Reader, Writer, ask};
-use crate::trust::Role;
+use crate::trust::{Identity, Role};
 
 /// Dropping it ends the session.
 pub struct Link {
     commands: UnboundedSender<NodeCommand>,
     /// For the ResourceManager's own questions.
     pub connection: Connection,
+    pub identity: Identity,
+    pub label: String,
 }
 
 impl Link {
@@ -34,6 +36,7 @@ impl Drop for Link {
 impl ResourceManager {
     pub(super) async fn serve_node(
         &self,
+        identity: &Identity,
         node: NodeId,
         offer: NodeOffer,
         incarnation: u64,
@@ -46,14 +49,16 @@ impl ResourceManager {
         let (session, (commands, outgoing)) = (connection.stable_id(), unbounded_channel());
         tracing::info!("node {node} joined with {}", offer.capacity);
         {
-            let mut state = self.state.lock();
+            let (register, mut state) = (self.register.lock(), self.state.lock());
             // What is decided about a node's earlier life must not reach this one.
             state.links.remove(&node);
             self.apply(&mut state, Event::NodeLeft { node: node.clone(), cleanly: false });
-            state.links.insert(node.clone(), Link { commands, connection: connection.clone() });
+            let (identity, label) = (identity.clone(), offer.label.clone());
+            let link = Link { commands, connection: connection.clone(), identity, label };
+            link.command(NodeCommand::Revocations(register.revocations()));
+            state.links.insert(node.clone(), link);
             self.apply(&mut state, Event::NodeJoined(node.clone(), offer));
         }
-        self.deadline_moved.notify_one();
         let end = tokio::select! {
             end = send_commands(outgoing, writer) => end,
             end = self.hear(&node, session, reader) => end,

@@ -1,9 +1,12 @@
 //! The ResourceManager: the shell of I/O around the [`Scheduler`](nmhost_scheduler::Scheduler).
 //!
-//! `service` says who may ask what. `submission` takes applications in, `membership` nodes, and `state`
-//! carries out the scheduler's actions.
+//! `service` says which role may ask what, and `access` which person. `submission` takes applications in,
+//! `membership` nodes, and `state` carries out the scheduler's actions.
 
+mod access;
+mod administration;
 mod application;
+mod audit;
 mod folders;
 mod logs;
 mod membership;
@@ -12,6 +15,7 @@ mod service;
 mod state;
 mod submission;
 mod summary;
+mod throttle;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -24,13 +28,16 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::administration::QueueFile;
+use self::audit::Audit;
 use self::ports::Ports;
 use self::state::{Clock, State};
 pub use self::summary::summarize;
+use self::throttle::Throttle;
 use crate::cache::Cache;
 use crate::messages::ContentHash;
 use crate::net::{self, Binding, Endpoint};
-use crate::trust::{Authority, ClusterFile, Identity, Role};
+use crate::trust::{Authority, ClusterFile, Gate, Identity, Register, Role};
 use crate::{files, web};
 
 pub const ADMIN_FILE: &str = "admin.toml";
@@ -42,6 +49,7 @@ pub struct ResourceManagerConfig {
     pub dir: PathBuf,
     /// `None` for a local master, which has no web server and keeps no keys on disk.
     pub web: Option<SocketAddr>,
+    pub queues: Option<QueueFile>,
 }
 
 pub struct ResourceManager {
@@ -50,6 +58,12 @@ pub struct ResourceManager {
     pub web: String,
     endpoint: Endpoint,
     authority: Authority,
+    /// Whoever needs both locks takes this one before `state`.
+    register: Mutex<Register>,
+    gate: Gate,
+    audit: Audit,
+    throttle: Throttle,
+    queue_file: Option<PathBuf>,
     clock: Clock,
     state: Mutex<State>,
     /// Each user's own, so that naming a hash gives nobody else's file.
@@ -61,7 +75,7 @@ pub struct ResourceManager {
 
 impl ResourceManager {
     pub async fn start(
-        ResourceManagerConfig { binding, dir, web }: ResourceManagerConfig,
+        ResourceManagerConfig { binding, dir, web, queues }: ResourceManagerConfig,
     ) -> Result<Arc<Self>> {
         let authority = match web {
             Some(_) => Authority::open_or_create(&dir.join("authority.toml"))?,
@@ -77,14 +91,23 @@ impl ResourceManager {
         let log_dir = dir.join("logs");
         files::remove_dir(&log_dir)?;
         files::create_private_dir(&log_dir)?;
+        let kept = |name| web.map(|_| dir.join(name));
+        let (register, gate) = (Register::open(kept("identities.toml"))?, Gate::default());
+        gate.set(register.revocations());
+        let (queue_file, policy) = queues.map(|file| (file.path, file.policy)).unzip();
         let clock = Clock::start();
         let this = Arc::new(Self {
             address: binding.address(endpoint.port()?)?,
             web: web_address.map(|address| format!("http://{address}")).unwrap_or_default(),
-            state: Mutex::new(State::new(Scheduler::new(clock.now()))),
+            state: Mutex::new(State::new(Scheduler::new(clock.now(), policy.unwrap_or_default()))),
             staging: Arc::new(Cache::new(dir.join("staging"), STAGING_BYTES)?),
             endpoint: endpoint.clone(),
             authority,
+            register: Mutex::new(register),
+            gate,
+            audit: Audit::new(kept("audit.log")),
+            throttle: Throttle::default(),
+            queue_file,
             clock,
             log_dir,
             deadline_moved: Notify::new(),
@@ -96,6 +119,7 @@ impl ResourceManager {
         }
         let mut tasks =
             vec![tokio::spawn(net::serve(endpoint, this.clone())), tokio::spawn(this.clone().keep_time())];
+        tasks.extend(web.map(|_| tokio::spawn(this.clone().announce_expiries())));
         tasks.extend(listener.map(|listener| tokio::spawn(web::serve(listener, this.clone()))));
         *this.tasks.lock() = tasks.into_iter().map(AbortOnDropHandle::new).collect();
         Ok(this)
@@ -106,8 +130,13 @@ impl ResourceManager {
         Ok(ClusterFile::new(self.address.clone(), self.web.clone(), token, credentials))
     }
 
-    pub fn bearer_of(&self, token: &str) -> Option<Identity> {
-        self.authority.bearer_of(token)
+    /// The person whose token this is, if they are let in.
+    pub fn bearer_of(&self, token: &str) -> Option<Result<Identity, String>> {
+        let who = self.authority.bearer_of(token).filter(|who| !who.role.is_daemon())?;
+        let refusal =
+            self.gate.refusal(&who).or_else(|| Some(self.throttle.count_request(&who).err()?.to_string()));
+        refusal.iter().for_each(|reason| self.audit.refused(&who, "use HTTP", reason));
+        Some(refusal.map_or(Ok(who), Err))
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {

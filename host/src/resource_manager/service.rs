@@ -2,20 +2,29 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail};
 use nmhost_protocol::{ApplicationId, Cause, Exit, NodeId};
-use nmhost_scheduler::{ApplicationReport, Event, Scheduler};
+use nmhost_scheduler::{ApplicationReport, Event, QueueReport, Refusal, Scheduler};
 use tokio::io::BufReader;
 
 use super::ResourceManager;
+use super::access::{Denied, Right, outside};
 use super::application::Application;
 use super::summary::summarize;
 use crate::messages::{ApplicationStatus, ContentHash, NodeRequest, NodeStatistics, NodeStatus, RmRequest};
 use crate::net::{Caller, Reader, Service, Writer, ask};
-use crate::trust::{Identity, Role};
+use crate::trust::{Gate, Identity, Role};
 
 impl Service for ResourceManager {
     type Request = RmRequest;
+
+    fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    fn turned_away(&self, who: &Identity, reason: &str) {
+        self.audit.refused(who, "connect", reason);
+    }
 
     async fn handle(
         self: Arc<Self>,
@@ -24,37 +33,91 @@ impl Service for ResourceManager {
         writer: &mut Writer,
         reader: &mut Reader,
     ) -> Result<()> {
+        let act = act_of(&request);
+        let served = self.serve(&caller.identity, request, writer, reader).await;
+        if let Some(refusal) =
+            served.as_ref().err().filter(|error| error.is::<Denied>() || error.is::<Refusal>())
+        {
+            self.audit.refused(&caller.identity, act, &format!("{refusal:#}"));
+        }
+        served
+    }
+}
+
+/// For the audit log. A refusal names what it was about.
+fn act_of(request: &RmRequest) -> &'static str {
+    match request {
+        RmRequest::Room { .. } | RmRequest::Submit { .. } => "submit",
+        RmRequest::Status(_) | RmRequest::Logs { .. } => "view",
+        RmRequest::Kill(_) => "kill",
+        RmRequest::Add(_) => "add",
+        RmRequest::Revoke(..) => "revoke",
+        RmRequest::RefreshQueues => "refresh the queues",
+        RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output(_) => "act as a node",
+        _ => "list",
+    }
+}
+
+impl ResourceManager {
+    async fn serve(
+        &self,
+        who: &Identity,
+        request: RmRequest,
+        writer: &mut Writer,
+        reader: &mut Reader,
+    ) -> Result<()> {
         use Role::{Admin, Node, User};
-        let who = &caller.identity;
+        self.throttle.count_request(who)?;
         match (request, who.role) {
             (RmRequest::HasNode(node), _) => {
                 let running = self.state.lock().links.contains_key(&node);
                 writer.reply(&running).await
             }
 
-            (RmRequest::LargestNode, User | Admin) => writer.reply(&self.read(Scheduler::largest_node)).await,
-            (RmRequest::Submit { spec, shares_folders }, User | Admin) => {
-                self.serve_submitter(&who.name, *spec, shares_folders, writer, reader).await
+            (RmRequest::Room { queue, label }, User | Admin) => {
+                writer.reply(&self.room_for(who, &queue, label.as_deref())?).await
             }
-            (RmRequest::Applications, User | Admin) => writer.reply(&self.applications_for(who)).await,
-            (RmRequest::Nodes, User | Admin) => writer.reply(&self.read(|s| Vec::from_iter(s.nodes()))).await,
+            (RmRequest::Submit { spec, shares_folders }, User | Admin) => {
+                self.serve_submitter(who, *spec, shares_folders, writer, reader).await
+            }
+            (RmRequest::Applications, User | Admin) => {
+                writer.reply(&self.throttle.in_turn(who, async { self.applications_for(who) }).await).await
+            }
+            (RmRequest::Nodes, User | Admin) => {
+                writer
+                    .reply(
+                        &self.throttle.in_turn(who, async { self.read(|s| Vec::from_iter(s.nodes())) }).await,
+                    )
+                    .await
+            }
             (RmRequest::NodeStatus(node), User | Admin) => {
                 writer.reply(&self.node_status(&node).await?).await
             }
-            (RmRequest::Status(id), User | Admin) => writer.reply(&self.status(who, id).await?).await,
+            (RmRequest::Queues, User | Admin) => {
+                writer.reply(&self.throttle.in_turn(who, async { self.read(Scheduler::queues) }).await).await
+            }
+            (RmRequest::Queue(name), User | Admin) => {
+                writer.reply(&self.throttle.in_turn(who, async { self.queue(&name) }).await?).await
+            }
+            (RmRequest::Status(id), User | Admin) => {
+                writer.reply(&self.throttle.in_turn(who, self.status(who, id)).await?).await
+            }
             (RmRequest::Kill(id), User | Admin) => writer.reply(&self.kill(who, id).await?).await,
             (RmRequest::Logs { application, follow, foreground_only }, User | Admin) => {
-                let application = self.owned(who, application)?;
+                let application = self.open_to(who, application, Right::View)?;
                 application.logs.send(application.reports(), follow, foreground_only, writer).await
             }
 
-            (RmRequest::AddUser(name), Admin) => {
-                writer.reply(&self.cluster_file(&Identity::user(&name)?)?).await
+            (RmRequest::Add(addition), Admin) => writer.reply(&self.add(who, addition)?).await,
+            (RmRequest::Members(role), Admin) => {
+                let members = Vec::from_iter(self.register.lock().members(role).cloned());
+                writer.reply(&members).await
             }
-            (RmRequest::AddNode, Admin) => writer.reply(&self.cluster_file(&Identity::of(Node))?).await,
+            (RmRequest::Revoke(role, name), Admin) => writer.reply(&self.revoke(who, role, &name)?).await,
+            (RmRequest::RefreshQueues, Admin) => writer.reply(&self.refresh_queues(who)?).await,
 
             (RmRequest::Join { node, offer, incarnation }, Node) => {
-                self.serve_node(node, offer, incarnation, writer, reader).await
+                self.serve_node(who, node, offer, incarnation, writer, reader).await
             }
             (RmRequest::Download { application, hash }, Node) => {
                 self.send_file(application, hash, writer).await
@@ -64,44 +127,42 @@ impl Service for ResourceManager {
                 writer.reply(&()).await
             }
 
-            (RmRequest::AddUser(_) | RmRequest::AddNode, _) => Err(anyhow!(
-                "only the administrator may add users and nodes, and this is {who}; use admin.toml"
-            )),
+            (
+                RmRequest::Add(_) | RmRequest::Members(_) | RmRequest::Revoke(..) | RmRequest::RefreshQueues,
+                _,
+            ) => {
+                bail!(Denied(format!(
+                    "only the administrator may do that, and this is {who}; use admin.toml"
+                )))
+            }
             (RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output(_), _) => {
-                Err(anyhow!("only a node may do that, and this is {who}; use a file from `nmhost node add`"))
+                bail!(Denied(format!(
+                    "only a node may do that, and this is {who}; use a file from `nmhost node add`"
+                )))
             }
-            _ => {
-                Err(anyhow!("only people may do that, and this is {who}; use a file from `nmhost user add`"))
-            }
+            _ => bail!(Denied(format!(
+                "only people may do that, and this is {who}; use a file from `nmhost user add`"
+            ))),
         }
     }
-}
 
-impl ResourceManager {
-    /// How another's application ended may hold their data, and is left out.
-    pub fn applications_for(&self, who: &Identity) -> Vec<ApplicationReport> {
-        let visible = |report: ApplicationReport| match who.acts_for(&report.user) {
-            true => report,
-            false => ApplicationReport { exit: None, ..report },
-        };
-        self.read(|scheduler| scheduler.applications().map(visible).collect())
+    fn queue(&self, name: &str) -> Result<Option<QueueReport>> {
+        self.read(|scheduler| {
+            let queue = scheduler.policy().queue(name)?;
+            Ok(scheduler.queues().into_iter().find(|report| report.queue.name == queue.name))
+        })
     }
 
-    fn application(&self, id: ApplicationId) -> Result<Arc<Application>> {
+    pub(super) fn application(&self, id: ApplicationId) -> Result<Arc<Application>> {
         let found = self.state.lock().applications.get(&id).cloned();
         found.with_context(|| {
             format!("this cluster knows no {id}; `nmhost app list` shows those that it does")
         })
     }
 
-    fn owned(&self, who: &Identity, id: ApplicationId) -> Result<Arc<Application>> {
-        let application = self.application(id)?;
-        ensure!(who.acts_for(&application.user), "{id} belongs to {}, and this is {who}", application.user);
-        Ok(application)
-    }
-
     async fn status(&self, who: &Identity, id: ApplicationId) -> Result<ApplicationStatus> {
-        let application = self.owned(who, id)?;
+        let application = self.open_to(who, id, Right::View)?;
+        let submitted = application.description.clone();
         let (report, containers) =
             self.read(|scheduler| (scheduler.application(id), scheduler.containers(id)));
         let work =
@@ -109,17 +170,22 @@ impl ResourceManager {
         Ok(ApplicationStatus {
             report: report.context("it has been forgotten")?,
             containers,
+            submitted,
             work: work.await??,
         })
     }
 
     async fn kill(&self, who: &Identity, id: ApplicationId) -> Result<(ApplicationReport, bool)> {
-        let application = self.owned(who, id)?;
+        let application = self.open_to(who, id, Right::Modify)?;
+        if application.user != who.name {
+            self.audit.done(who, &format!("kill {id} of {}", application.user));
+        }
         let exit = Exit::new(Cause::Killed, format!("it was killed by {who}"));
         let undecided = application.reports().borrow().exit.is_none();
         self.handle_event(Event::End(id, exit));
         application.hurry();
-        Ok((application.finished().await?, undecided))
+        // One may be allowed to kill what one may not read.
+        Ok((outside(application.finished().await?), undecided))
     }
 
     async fn node_status(&self, node: &NodeId) -> Result<NodeStatus> {

@@ -2,23 +2,25 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nmhost_protocol::{ApplicationId, NodeId};
 use nmhost_scheduler::{Action, Event, Scheduler, Time};
 
 use super::ResourceManager;
+use super::access::Denied;
 use super::application::{Application, Belongings, Live};
 use super::membership::Link;
 use crate::messages::{AttemptContext, NodeCommand};
+use crate::trust::Identity;
 
 /// Milliseconds since 1970 that never jump, whatever is done to the system's clock.
 pub struct Clock(Time, Instant);
 
 impl Clock {
     pub fn start() -> Self {
-        Self(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Time, Instant::now())
+        Self(crate::trust::wall_clock(), Instant::now())
     }
 
     pub fn now(&self) -> Time {
@@ -32,11 +34,19 @@ pub struct State {
     pub applications: HashMap<ApplicationId, Arc<Application>>,
     /// Of those that have not finished.
     pub belongings: HashMap<ApplicationId, Belongings>,
+    /// When `keep_time` will next wake by itself.
+    alarm: Time,
 }
 
 impl State {
     pub fn new(scheduler: Scheduler) -> Self {
-        Self { scheduler, links: HashMap::new(), applications: HashMap::new(), belongings: HashMap::new() }
+        Self {
+            scheduler,
+            links: HashMap::new(),
+            applications: HashMap::new(),
+            belongings: HashMap::new(),
+            alarm: 0,
+        }
     }
 
     fn command(&self, node: &NodeId, command: NodeCommand) {
@@ -58,18 +68,17 @@ impl ResourceManager {
 
     pub(super) fn admit(
         &self,
-        user: &str,
+        who: &Identity,
         belongings: Belongings,
         live: Option<Live>,
     ) -> Result<Arc<Application>> {
         let mut state = self.state.lock();
-        let id = state.scheduler.submit(self.clock.now(), user, belongings.spec.submission.clone())?;
+        // It may have been revoked while its files arrived.
+        self.gate.refusal(who).map_or(Ok(()), |refusal| Err(Denied(refusal)))?;
+        let id = state.scheduler.submit(self.clock.now(), &who.name, belongings.spec.submission.clone())?;
         let report = state.scheduler.application(id).expect("it has just been submitted");
-        let application = Arc::new(Application::new(report, &self.log_dir, live));
+        let application = Arc::new(Application::new(report, &belongings.spec, &self.log_dir, live));
         state.applications.insert(id, application.clone());
-        if belongings.spec.submission.lifetime.is_some() {
-            self.deadline_moved.notify_one();
-        }
         state.belongings.insert(id, belongings);
         self.carry_out(&mut state);
         Ok(application)
@@ -77,7 +86,11 @@ impl ResourceManager {
 
     pub(super) async fn keep_time(self: Arc<Self>) {
         loop {
-            let deadline = self.read(Scheduler::next_deadline).unwrap_or(Time::MAX);
+            let deadline = {
+                let mut state = self.state.lock();
+                state.alarm = state.scheduler.next_deadline().unwrap_or(Time::MAX);
+                state.alarm
+            };
             let left = Duration::from_millis(deadline.saturating_sub(self.clock.now()));
             if tokio::time::timeout(left, self.deadline_moved.notified()).await.is_err() {
                 self.handle_event(Event::Timeout);
@@ -90,7 +103,11 @@ impl ResourceManager {
         tokio::task::spawn_blocking(move || staging.trim(|_| false));
     }
 
-    fn carry_out(&self, state: &mut State) {
+    pub(super) fn carry_out(&self, state: &mut State) {
+        if let Some(sooner) = state.scheduler.next_deadline().filter(|deadline| *deadline < state.alarm) {
+            state.alarm = sooner;
+            self.deadline_moved.notify_one();
+        }
         while let Some(action) = state.scheduler.poll_action() {
             match action {
                 Action::OpenAttempt { node, attempt, master_node } => {

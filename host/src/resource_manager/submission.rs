@@ -4,38 +4,60 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nmhost_protocol::{Cause, Exit};
-use nmhost_scheduler::Event;
+use nmhost_scheduler::{Event, Person, Refusal, Room, Scheduler};
 use tokio::sync::mpsc;
 
 use super::ResourceManager;
+use super::access::{Denied, attach_rules};
 use super::application::{Application, Belongings};
 use crate::cache::{self, Lease};
 use crate::guest::shorten;
 use crate::limits::LimitOption;
 use crate::messages::{ApplicationSpec, OutputChunk, SubmitStep, Update};
 use crate::net::{Reader, Writer};
+use crate::trust::Identity;
 
 const LIVE_CHUNKS: usize = 16;
 
 impl ResourceManager {
+    pub(super) fn room_for(&self, who: &Identity, queue: &str, label: Option<&str>) -> Result<Room> {
+        let person = self.person(who);
+        Ok(self.read(|scheduler| scheduler.room(&queue_for(&person, queue, scheduler)?, label))?)
+    }
+
+    /// Writes the queue and the folders' rules into the spec, and gives the label of its nodes.
+    fn check(&self, who: &Identity, spec: &mut ApplicationSpec) -> Result<String> {
+        self.throttle
+            .count_submission(who, self.read(|scheduler| scheduler.policy().submissions_per_second))?;
+        spec.check().map_err(|error| Denied(format!("{error:#}")))?;
+        LimitOption::in_settings(&spec.settings)?;
+        let person = self.person(who);
+        self.read(|scheduler| {
+            spec.submission.queue = queue_for(&person, &spec.submission.queue, scheduler)?;
+            scheduler.admissible(&who.name, &spec.submission)?;
+            attach_rules(&mut spec.folders, &person, scheduler.policy());
+            Ok(scheduler.label_of(&spec.submission)?.into())
+        })
+    }
+
     pub(super) async fn serve_submitter(
         &self,
-        user: &str,
-        spec: ApplicationSpec,
+        who: &Identity,
+        mut spec: ApplicationSpec,
         shares_folders: bool,
         writer: &mut Writer,
         reader: &mut Reader,
     ) -> Result<()> {
-        spec.check()?;
-        LimitOption::in_settings(&spec.settings)?;
-        self.read(|scheduler| scheduler.admissible(&spec.submission))?;
+        let label = self.check(who, &mut spec)?;
         if !spec.folders.is_empty() && !spec.local {
-            self.check_folders(&spec.folders, shares_folders.then_some((&mut *writer, &mut *reader))).await?;
+            let submitter = shares_folders.then_some((&mut *writer, &mut *reader));
+            self.check_folders(&spec.folders, &label, submitter).await?;
         }
-        let staged = self.stage(user, &spec, writer, reader).await.inspect_err(|_| self.trim_staging())?;
+        let staged =
+            self.stage(&who.name, &spec, writer, reader).await.inspect_err(|_| self.trim_staging())?;
         let (attached, (live, output)) = (spec.attached, mpsc::channel(LIVE_CHUNKS));
         let belongings = Belongings { spec: Arc::new(spec), secret: rand::random(), staged };
-        let application = self.admit(user, belongings, attached.then_some(live))?;
+        let application = self.admit(who, belongings, attached.then_some(live))?;
         if !attached {
             return writer.reply(&SubmitStep::Accepted(application.id)).await;
         }
@@ -78,6 +100,11 @@ impl ResourceManager {
         }
         Ok(())
     }
+}
+
+/// An empty name leaves the choice to the cluster.
+fn queue_for(person: &Person, name: &str, scheduler: &Scheduler) -> Result<String, Refusal> {
+    Ok(scheduler.policy().queue_for(person, Some(name).filter(|name| !name.is_empty()))?.name.clone())
 }
 
 async fn relay(

@@ -66,7 +66,7 @@ impl Exports {
             let rest = root.names.iter().find_map(|name| Path::new(&folder.host).strip_prefix(name).ok());
             let Some(rest) = rest else { continue };
             match root.dir.open_dir(Path::new(".").join(rest)) {
-                Ok(dir) => return self.unless_private(dir, folder),
+                Ok(dir) => return self.unless_closed(dir, folder),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     bail!("has no folder for {folder}; create it there, or mount it on every node")
                 }
@@ -76,10 +76,24 @@ impl Exports {
         Err(refusal)
     }
 
-    fn unless_private(&self, dir: Dir, folder: &Folder) -> Result<Dir> {
+    fn unless_closed(&self, dir: Dir, folder: &Folder) -> Result<Dir> {
         let real = fs::read_link(format!("/proc/self/fd/{}", dir.as_raw_fd()))?;
         let private = self.private.iter().any(|private| real.starts_with(private));
         ensure!(!private, "keeps its own state in {folder}; grant another folder");
+        // The nearest list above it decides, and a grant opens everything beneath it too.
+        let paths =
+            folder.rules.iter().map(|rule| fs::canonicalize(&rule.path).unwrap_or(rule.path.clone().into()));
+        let rules = Vec::from_iter(paths.zip(&folder.rules));
+        let above = rules.iter().filter(|(path, _)| real.starts_with(path));
+        let nearest = above.max_by_key(|(path, _)| path.components().count());
+        let beneath = rules.iter().filter(|(path, _)| path.starts_with(&real));
+        if let Some((_, rule)) = nearest.into_iter().chain(beneath).find(|(_, rule)| !rule.allows) {
+            let right = if folder.writable { "write" } else { "read" };
+            bail!(
+                "does not grant you {folder}, since you are not on the {right} list of {}; ask the administrator",
+                rule.path
+            );
+        }
         Ok(dir)
     }
 }
@@ -101,7 +115,12 @@ mod tests {
         exports.add(&at("shared"), false).unwrap();
         exports.keep_private(&at("shared/state")).unwrap();
         let open = |name: &str, writable| {
-            let folder = Folder { host: at(name).display().to_string(), guest: "/x".into(), writable };
+            let folder = Folder {
+                host: at(name).display().to_string(),
+                guest: "/x".into(),
+                writable,
+                rules: Vec::new(),
+            };
             exports.open(&folder).map(drop).map_err(|error| error.to_string())
         };
         assert_eq!((open("shared", false), open("shared/data", false)), (Ok(()), Ok(())));
@@ -111,5 +130,29 @@ mod tests {
             assert!(open(name, false).unwrap_err().contains("cannot open"), "{name}");
         }
         assert!(open("shared/in", false).unwrap_err().contains("its own state"));
+    }
+
+    #[test]
+    fn a_closed_folder_is_reached_neither_by_a_link_nor_by_its_parent() {
+        let top = tempfile::tempdir().unwrap();
+        let at = |name: &str| top.path().join(name).display().to_string();
+        ["open", "closed/deep", "closed/mine"].iter().for_each(|name| fs::create_dir_all(at(name)).unwrap());
+        std::os::unix::fs::symlink("../closed/deep", at("open/link")).unwrap();
+        let mut exports = Exports::default();
+        exports.add(top.path(), true).unwrap();
+        let rules = [("closed", false), ("closed/mine", true)]
+            .map(|(name, allows)| crate::messages::FolderRule { path: at(name), allows });
+        for (name, opens) in [
+            ("open", true),
+            ("closed/mine", true),
+            ("closed", false),
+            ("closed/deep", false),
+            ("open/link", false),
+            ("", false),
+        ] {
+            let folder =
+                Folder { host: at(name), guest: "/x".into(), writable: false, rules: rules.to_vec() };
+            assert_eq!(exports.open(&folder).is_ok(), opens, "{name}");
+        }
     }
 }

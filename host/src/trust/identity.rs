@@ -1,11 +1,15 @@
 use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use nmhost_scheduler::Time;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
 const URI_PREFIX: &str = "nmhost:";
 const MAX_NAME: usize = 64;
+/// An expiry is announced this long before it comes.
+pub const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
@@ -15,11 +19,28 @@ pub enum Role {
     Admin,
 }
 
-/// What a certificate says of its holder, in a URI such as `nmhost:user/ann`.
+/// What a certificate says of its holder, in a URI such as `nmhost:user/ann/0/1800000000000`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub role: Role,
     pub name: String,
+    /// How often the name had been revoked when this was issued.
+    pub generation: u32,
+    /// The certificate itself lasts longer, so that a daemon can say what is wrong with it.
+    pub expires_at: Option<Time>,
+}
+
+pub fn wall_clock() -> Time {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Time
+}
+
+pub fn check_name(name: &str, of: &str) -> Result<()> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
+    ensure!(
+        name.len() <= MAX_NAME && name.starts_with(char::is_alphanumeric) && name.chars().all(plain),
+        "{name:?} is not a {of} name; use up to {MAX_NAME} of A-Z a-z 0-9 . _ - @, starting with a letter or digit"
+    );
+    Ok(())
 }
 
 impl Role {
@@ -42,6 +63,11 @@ impl Role {
         }
     }
 
+    /// Such as `user/ann`.
+    pub fn key(self, name: &str) -> String {
+        format!("{}/{name}", self.word())
+    }
+
     pub fn is_daemon(self) -> bool {
         self.server_name().is_some()
     }
@@ -50,17 +76,17 @@ impl Role {
 impl Identity {
     /// The one identity that has a role's own name, such as `admin`.
     pub fn of(role: Role) -> Self {
-        Self { role, name: role.word().into() }
+        Self { role, name: role.word().into(), generation: 0, expires_at: None }
     }
 
-    pub fn user(name: &str) -> Result<Self> {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
-        ensure!(
-            name.len() <= MAX_NAME && name.starts_with(char::is_alphanumeric) && name.chars().all(plain),
-            "{name:?} is not a user name; use up to {MAX_NAME} of A-Z a-z 0-9 . _ - @, starting with a letter or digit"
-        );
+    pub fn named(role: Role, name: &str) -> Result<Self> {
+        check_name(name, role.word())?;
         ensure!(name != Role::Admin.word(), "the name {name:?} is the administrator's; choose another");
-        Ok(Self { role: Role::User, name: name.into() })
+        ensure!(
+            role != Role::Node || name != role.word(),
+            "the name {name:?} is for a ResourceManager's own nodes; choose another"
+        );
+        Ok(Self { name: name.into(), ..Self::of(role) })
     }
 
     pub fn from_certificate(certificate: &CertificateDer) -> Result<Self> {
@@ -69,16 +95,46 @@ impl Identity {
     }
 
     pub fn from_uri(uri: &str) -> Option<Self> {
-        let (word, name) = uri.strip_prefix(URI_PREFIX)?.split_once('/')?;
+        let mut parts = uri.strip_prefix(URI_PREFIX)?.split('/');
+        let (word, name) = (parts.next()?, parts.next()?.into());
         let roles = [Role::ResourceManager, Role::Node, Role::User, Role::Admin];
-        Some(Self { role: roles.into_iter().find(|role| role.word() == word)?, name: name.into() })
+        let generation = parts.next().map_or(Ok(0), str::parse).ok()?;
+        let expires_at = parts.next().map(str::parse).transpose().ok()?;
+        Some(Self { role: roles.into_iter().find(|role| role.word() == word)?, name, generation, expires_at })
     }
 
     pub fn uri(&self) -> String {
-        format!("{URI_PREFIX}{}/{}", self.role.word(), self.name)
+        let expiry = self.expires_at.map(|time| format!("/{time}")).unwrap_or_default();
+        format!("{URI_PREFIX}{}/{}{expiry}", self.key(), self.generation)
     }
 
-    /// Whether this person may read and end the applications of `owner`.
+    /// The same for all of one holder's files.
+    pub fn key(&self) -> String {
+        self.role.key(&self.name)
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.expires_at.map(|time| Duration::from_millis(time.saturating_sub(wall_clock())))
+    }
+
+    pub fn expiry(&self) -> String {
+        const YEAR_9999: Time = 253_370_000_000_000;
+        let moment = |time: Time| SystemTime::UNIX_EPOCH + Duration::from_millis(time.min(YEAR_9999));
+        self.expires_at.map_or("it is revoked".into(), |time| {
+            humantime::format_rfc3339_seconds(moment(time)).to_string()
+        })
+    }
+
+    pub fn expiry_warning(&self) -> Option<String> {
+        self.time_left().filter(|left| !left.is_zero() && *left <= EXPIRY_NOTICE)?;
+        let (word, name) = (self.role.word(), &self.name);
+        Some(format!(
+            "the cluster file of {self} expires at {}; the administrator renews it with `nmhost {word} add {name} --out FILE`",
+            self.expiry()
+        ))
+    }
+
+    /// Whether this person may be the client-mode driver of an application of `owner`.
     pub fn acts_for(&self, owner: &str) -> bool {
         self.role == Role::Admin || (self.role == Role::User && self.name == owner)
     }
@@ -88,7 +144,8 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.role {
             Role::ResourceManager => f.write_str("the ResourceManager"),
-            Role::Node => f.write_str("a node"),
+            Role::Node if self.name == Role::Node.word() => f.write_str("a node"),
+            Role::Node => write!(f, "a node ({})", self.name),
             Role::User => write!(f, "user {}", self.name),
             Role::Admin => f.write_str("the administrator"),
         }

@@ -2,10 +2,14 @@
 
 mod authority;
 mod cluster_file;
+mod gate;
 mod identity;
+mod register;
 #[cfg(test)]
 mod tests;
 
 pub use authority::Authority;
 pub use cluster_file::{ClusterFile, Credentials};
-pub use identity::{Identity, Role};
+pub use gate::{Gate, Revocations};
+pub use identity::{EXPIRY_NOTICE, Identity, Role, check_name, wall_clock};
+pub use register::{Member, Register};

@@ -11,10 +11,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::de::IgnoredAny;
 
-use super::{Authority, Credentials, Identity, Role};
+use super::{Authority, ClusterFile, Credentials, Identity, Member, Role};
 use crate::guest::{CompileLimits, start_runtime};
 use crate::limits::Limits;
-use crate::messages::{ApplicationSpec, AttemptRequest, NodeRequest, RmRequest, SubmitStep};
+use crate::messages::{Addition, ApplicationSpec, AttemptRequest, NodeRequest, RmRequest, SubmitStep};
 use crate::net::{Binding, Endpoint, Lane, ask, request};
 use crate::node_manager::{NodeConfig, NodeManager};
 use crate::resource_manager::{ResourceManager, ResourceManagerConfig};
@@ -29,13 +29,19 @@ impl Cluster {
     async fn start() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
-        let config = ResourceManagerConfig { binding: binding.clone(), dir: dir.path().into(), web: None };
+        let config = ResourceManagerConfig {
+            binding: binding.clone(),
+            dir: dir.path().into(),
+            web: None,
+            queues: None,
+        };
         let rm = ResourceManager::start(config).await.unwrap();
         let node = NodeManager::start(NodeConfig {
             cluster: rm.cluster_file(&Identity::of(Role::Node)).unwrap(),
             binding,
             dir: dir.path().into(),
             rack: "r".into(),
+            label: String::new(),
             capacity: Resources { memory: 8 * GIB, cores: 1 },
             max_containers: 10,
             exports: Arc::default(),
@@ -66,7 +72,7 @@ impl Cluster {
 }
 
 fn user(name: &str) -> Identity {
-    Identity::user(name).unwrap()
+    Identity::named(Role::User, name).unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -131,15 +137,16 @@ async fn each_request_is_checked_against_the_role() {
     let cluster = Cluster::start().await;
     let (ann, admin, node) = (user("ann"), Identity::of(Role::Admin), Identity::of(Role::Node));
     let application = "application_1_0001".parse().unwrap();
-    let offer = nmhost_scheduler::NodeOffer {
-        rack: "r".into(),
-        capacity: Resources::default(),
-        max_containers: 1,
-        version: "1".into(),
-    };
+    let offer = nmhost_scheduler::NodeOffer { rack: "r".into(), ..Default::default() };
+    let add =
+        |role| RmRequest::Add(Addition { role, name: Some("eve".into()), groups: None, lifetime: None });
     let cases = [
-        (&ann, RmRequest::AddNode, "only the administrator"),
-        (&node, RmRequest::AddUser("eve".into()), "only the administrator"),
+        (&ann, add(Role::Node), "only the administrator"),
+        (&ann, RmRequest::Revoke(Role::User, "bob".into()), "only the administrator"),
+        (&ann, RmRequest::Members(Role::User), "only the administrator"),
+        (&ann, RmRequest::RefreshQueues, "only the administrator"),
+        (&admin, add(Role::Admin), "only users and nodes"),
+        (&node, add(Role::User), "only the administrator"),
         (&ann, RmRequest::Join { node: NodeId::new("127.0.0.1:1"), offer, incarnation: 0 }, "only a node"),
         (&ann, RmRequest::Download { application, hash: blake3::hash(b"").into() }, "only a node"),
         (&admin, RmRequest::Output(application), "only a node"),
@@ -150,7 +157,7 @@ async fn each_request_is_checked_against_the_role() {
         let refusal = cluster.refusal(who, Role::ResourceManager, &question).await;
         assert!(refusal.starts_with(expected), "{who} asked {question:?}: {refusal}");
     }
-    assert_eq!(cluster.refusal(&admin, Role::ResourceManager, &RmRequest::AddNode).await, "");
+    assert_eq!(cluster.refusal(&admin, Role::ResourceManager, &add(Role::Node)).await, "");
     for who in [&ann, &admin, &node] {
         assert!(cluster.refusal(who, Role::Node, &NodeRequest::Statistics).await.contains("may not ask"));
     }
@@ -179,6 +186,37 @@ async fn naming_the_hash_of_anothers_file_gives_nothing() {
         outcomes.push((asked, !asked || reader.reply::<SubmitStep>().await.is_ok()));
     }
     assert_eq!(outcomes, [(true, true), (false, true), (true, false)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revoked_identity_is_cut_off_at_every_daemon_and_stays_so_when_its_name_returns() {
+    let cluster = Cluster::start().await;
+    let admin = cluster
+        .connect(&cluster.credentials(&Identity::of(Role::Admin)), Role::ResourceManager)
+        .await
+        .unwrap();
+    for role in [Role::User, Role::Node] {
+        let add = RmRequest::Add(Addition { role, name: Some("eve".into()), groups: None, lifetime: None });
+        let added = async || ask::<(ClusterFile, Member)>(&admin, &add).await.unwrap().0.credentials;
+        let old = added().await;
+        let mut open = Vec::new();
+        for to in [Role::ResourceManager, Role::Node] {
+            let connection = cluster.connect(&old, to).await.unwrap();
+            assert!(!ask::<IgnoredAny>(&connection, &()).await.unwrap_err().to_string().contains("revoked"));
+            open.push(connection);
+        }
+        ask::<IgnoredAny>(&admin, &RmRequest::Revoke(role, "eve".into())).await.unwrap();
+        for connection in open {
+            assert!(connection.closed().await.to_string().contains("has been revoked"));
+        }
+        let (new, question) = (added().await, RmRequest::HasNode(NodeId::new("a:1")));
+        for to in [Role::ResourceManager, Role::Node] {
+            assert!(
+                cluster.refusal(&old.identity().unwrap(), to, &question).await.contains("has been revoked")
+            );
+        }
+        assert_eq!(cluster.refusal(&new.identity().unwrap(), Role::ResourceManager, &question).await, "");
+    }
 }
 
 #[test]

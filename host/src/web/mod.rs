@@ -72,8 +72,8 @@ impl FromRequestParts<Cluster> for Bearer {
     async fn from_request_parts(request: &mut Parts, cluster: &Cluster) -> Result<Self, Self::Rejection> {
         let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let identity = header.and_then(|value| cluster.bearer_of(value.strip_prefix("Bearer ")?.trim()));
-        identity.filter(|identity| !identity.role.is_daemon()).map(Self).ok_or_else(|| {
-            let message = "send the token of your cluster file, as `Authorization: Bearer TOKEN`";
+        let missing = || Err("send the token of your cluster file, as `Authorization: Bearer TOKEN`".into());
+        identity.unwrap_or_else(missing).map(Self).map_err(|message| {
             let body =
                 json!({ "RemoteException": { "exception": "AuthorizationException", "message": message } });
             (StatusCode::UNAUTHORIZED, Json(body))

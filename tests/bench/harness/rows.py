@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files
+from . import data, files, sharing
 from .bench import Bench, Checked, find, job_options
 from .cluster import daemon, memory_of
 from .commands import Failure, Word, running
@@ -185,4 +185,7 @@ ROWS = {
     "readers": Row(files.readers),
     "containers": Row(containers),
     "sleepers": Row(sleepers),
+    "scheduler": Row(sharing.scheduler),
+    "tenants": Row(sharing.tenants),
+    "share": Row(sharing.share),
 }

@@ -6,6 +6,8 @@ use tempfile::TempDir;
 use crate::node::serve;
 use crate::{Client, Node, Process};
 
+const QUEUE_FILE: &str = "queues.toml";
+
 /// The program under test.
 #[derive(Clone)]
 pub struct Nmhost {
@@ -39,13 +41,33 @@ impl Nmhost {
     /// Starts a ResourceManager, with no nodes yet.
     #[track_caller]
     pub fn cluster(&self) -> Cluster {
+        self.start(None)
+    }
+
+    /// The same, with this text as its `--queues` file.
+    #[track_caller]
+    pub fn cluster_with_queues(&self, queues: &str) -> Cluster {
+        self.start(Some(queues))
+    }
+
+    #[track_caller]
+    fn start(&self, queues: Option<&str>) -> Cluster {
         let root = TempDir::with_prefix("nmhost-test-").expect("a temporary folder can be made");
         let [home, dir] = ["home", "work"].map(|name| root.path().join(name));
         [&home, &dir].into_iter().try_for_each(fs::create_dir).expect("the folder is writable");
         let outsider = Client { nmhost: self.clone(), home, dir, cluster_file: None };
-        let (resource_manager, _) = serve(outsider.command("rm --web 127.0.0.1:0"), &root.path().join("rm"));
+        if let Some(queues) = queues {
+            fs::write(root.path().join(QUEUE_FILE), queues).expect("the folder is writable");
+        }
+        let resource_manager = start_resource_manager(&outsider, root.path());
         Cluster { nodes: Vec::new(), resource_manager, outsider, root }
     }
+}
+
+#[track_caller]
+fn start_resource_manager(operator: &Client, root: &Path) -> Process {
+    let (command, queues) = (operator.command("rm --web 127.0.0.1:0"), root.join(QUEUE_FILE));
+    serve(if queues.exists() { command.arg("--queues").arg(queues) } else { command }, &root.join("rm")).0
 }
 
 impl Cluster {
@@ -61,6 +83,18 @@ impl Cluster {
 
     pub fn resource_manager(&mut self) -> &mut Process {
         &mut self.resource_manager
+    }
+
+    /// Kills it if it runs, and starts it again on the same state folder and port.
+    #[track_caller]
+    pub fn restart_resource_manager(&mut self) {
+        self.resource_manager.kill_and_reap();
+        self.resource_manager = start_resource_manager(&self.outsider, self.root.path());
+    }
+
+    /// What `queue refresh` reads, in a cluster that was started with queues.
+    pub fn queue_file(&self) -> PathBuf {
+        self.root.path().join(QUEUE_FILE)
     }
 
     /// A client with no cluster file, whose jobs run on a local master.

@@ -52,7 +52,7 @@ impl Scheduler {
             name: plan.stage.name.clone(),
             snapshot: plan.snapshot_size,
         });
-        self.stages.insert(id, Stage::new(plan.stage));
+        self.stages.insert(id, Stage::new(plan.stage, self.executor_size));
         let job = Job {
             number,
             snapshot: plan.snapshot,

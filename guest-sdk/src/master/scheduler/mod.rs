@@ -1,23 +1,28 @@
-//! Decides which task runs where, and what follows when one ends. It does no I/O and reads no clock.
+//! Decides which task runs where, and what follows when one ends. It does no I/O, and is told the time.
 //!
 //! Work is pulled. A job wants partitions of its last stage. A stage whose inputs are missing wants those
 //! of its parents, and waits for them. Recovery is the same rule: a lost block is just a missing input.
 
 mod jobs;
+mod locality;
 mod placement;
 mod recovery;
 mod stage;
 mod stages;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use nmhost_protocol::abi::{BlockId, Operation};
 use nmhost_protocol::events::Event;
-use nmhost_protocol::{ContainerId, NodeId};
+use nmhost_protocol::{ContainerId, NodeId, Resources};
 
 use self::jobs::Job;
+pub use self::locality::Backlog;
+use self::locality::Presence;
 use self::placement::{Executor, Launched};
 use self::stage::Stage;
+use super::Config;
 use crate::messages::{LaunchId, RddId, ToDriver, ToExecutor};
 
 #[derive(Debug)]
@@ -33,6 +38,12 @@ pub enum Action {
 #[derive(Default)]
 pub struct Scheduler {
     max_task_failures: u32,
+    executor_size: Resources,
+    locality_wait: Duration,
+    now: Duration,
+    /// When a task will have waited long enough for the node of its data.
+    deadline: Option<Duration>,
+    presence: Presence,
     jobs: BTreeMap<RddId, Job>,
     stages: BTreeMap<RddId, Stage>,
     /// Stages whose wanted tasks may be able to start.
@@ -58,8 +69,16 @@ struct Counts {
 }
 
 impl Scheduler {
-    pub fn new(max_task_failures: u32) -> Self {
-        Self { max_task_failures, ..Self::default() }
+    pub fn new(&Config { max_task_failures, executor_size, locality_wait, .. }: &Config) -> Self {
+        Self { max_task_failures, executor_size, locality_wait, ..Self::default() }
+    }
+
+    pub fn handle_time(&mut self, now: Duration) {
+        self.now = now;
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
     }
 
     /// Tasks are placed here, after all the news is in, so that they go out in batches.

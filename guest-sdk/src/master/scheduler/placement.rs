@@ -3,7 +3,7 @@
 use nmhost_protocol::abi::MAX_MESSAGE;
 use nmhost_protocol::events::Event;
 use nmhost_protocol::master::Grant;
-use nmhost_protocol::{Cause, ContainerId, Exit, NodeId, wire};
+use nmhost_protocol::{Cause, ContainerId, Exit, NodeId, Resources, wire};
 
 use super::stage::{Run, Stage, State};
 use super::{Action, Scheduler};
@@ -20,8 +20,10 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct Executor {
     number: u32,
     node: NodeId,
-    cores: u64,
-    launched: u64,
+    pub size: Resources,
+    pub launched: u64,
+    /// It has been warned of preemption, or released, and gets no more tasks.
+    leaving: bool,
     batch: Vec<TaskLaunch>,
     batch_bytes: usize,
 }
@@ -38,24 +40,57 @@ pub struct Launched {
 #[derive(Clone, Copy)]
 enum Round {
     Near,
+    Rack,
     Anywhere,
     Ahead,
 }
 
 impl Scheduler {
+    /// Tasks whose data is on its node may wait for it from now on.
+    pub fn handle_executor_starting(&mut self, grant: &Grant) {
+        self.presence.add(grant);
+    }
+
+    pub fn handle_executor_leaving(&mut self, container: ContainerId) {
+        self.presence.remove(container);
+        self.executors.entry(container).and_modify(|executor| executor.leaving = true);
+    }
+
+    pub fn is_busy(&self, container: ContainerId) -> bool {
+        self.executors.get(&container).is_some_and(|executor| executor.launched > 0)
+    }
+
+    pub fn handle_size_refused(&mut self, size: Resources, reason: &str) {
+        let stages = self.stages.values().filter(|stage| stage.size == size);
+        for (job, name) in
+            Vec::from_iter(stages.filter_map(|stage| Some((stage.run.as_ref()?.job, stage.name.clone()))))
+        {
+            self.fail_job(job, format!("the executors that {name} asks for cannot be had: {reason}"));
+        }
+    }
+
     pub fn handle_executor_added(&mut self, Grant { container, node, resources, .. }: Grant) {
-        let (number, cores) = (self.counts.executors, resources.cores.max(1).into());
+        let (number, cores) = (self.counts.executors, u64::from(resources.cores.max(1)));
         self.counts.executors += 1;
         self.suspects.remove(&node);
         let properties = Properties { node: node.clone(), task_memory: resources.memory / cores };
         self.actions.push_back(Action::TellExecutor(container, ToExecutor::Registered(properties)));
         self.log(Event::ExecutorAdded { executor: number, container, node: node.clone(), resources });
-        let executor = Executor { number, node, cores, launched: 0, batch: Vec::new(), batch_bytes: 0 };
+        let executor = Executor {
+            number,
+            node,
+            size: resources,
+            launched: 0,
+            leaving: false,
+            batch: Vec::new(),
+            batch_bytes: 0,
+        };
         self.executors.insert(container, executor);
     }
 
     /// Its blocks are kept by its node, so they count as present until a task says otherwise.
     pub fn handle_executor_removed(&mut self, container: ContainerId, exit: &Exit) {
+        self.presence.remove(container);
         let Some(executor) = self.executors.remove(&container) else { return };
         if exit.cause == Cause::Lost {
             self.suspects.insert(executor.node);
@@ -77,6 +112,7 @@ impl Scheduler {
     }
 
     pub(super) fn place(&mut self) {
+        self.deadline = None;
         self.runnable.retain(|(_, id)| self.stages[id].run.as_ref().is_some_and(|run| run.queue.len() > 0));
         if self.runnable.is_empty() {
             return;
@@ -84,7 +120,7 @@ impl Scheduler {
         let mut containers = Vec::from_iter(self.executors.keys().copied());
         containers.sort_by_key(|container| self.executors[container].launched);
         let stages = Vec::from_iter(self.runnable.iter().map(|(_, stage)| *stage));
-        for round in [Round::Near, Round::Anywhere, Round::Ahead] {
+        for round in [Round::Near, Round::Rack, Round::Anywhere, Round::Ahead] {
             for &stage in &stages {
                 // One each in turn, which spreads a small stage over the executors.
                 let mut takers = containers.clone();
@@ -98,15 +134,28 @@ impl Scheduler {
 
     fn offer(&mut self, id: RddId, container: ContainerId, round: Round) -> Option<()> {
         let executor = &self.executors[&container];
-        let run = self.stages.get_mut(&id)?.run.as_mut()?;
-        let ahead =
-            if let Round::Ahead = round { ahead(run, executor.cores, self.executors.len()) } else { 0 };
-        if executor.launched >= executor.cores + ahead {
+        let stage =
+            self.stages.get_mut(&id).filter(|stage| stage.size == executor.size && !executor.leaving)?;
+        let (run, cores) = (stage.run.as_mut()?, u64::from(executor.size.cores));
+        let ahead = if let Round::Ahead = round { ahead(run, cores, self.executors.len()) } else { 0 };
+        if executor.launched >= cores + ahead || run.queue.len() == 0 {
             return None;
         }
         let partition = match round {
             Round::Near | Round::Ahead => run.queue.pop_near(&executor.node)?,
-            Round::Anywhere => run.queue.pop_any()?,
+            Round::Rack | Round::Anywhere => {
+                let since = *run.passed_over_at.get_or_insert(self.now);
+                run.queue.pop_far(|home| {
+                    let due =
+                        since.saturating_add(self.presence.wait(home, &executor.node, self.locality_wait));
+                    if due > self.now {
+                        self.deadline = Some(self.deadline.map_or(due, |other| other.min(due)));
+                    }
+                    due <= self.now
+                        && (matches!(round, Round::Anywhere)
+                            || self.presence.share_a_rack(home, &executor.node))
+                })?
+            }
         };
         if self.launch(id, partition, container).is_none() {
             self.want_again(id, partition);

@@ -28,6 +28,10 @@ impl Scheduler {
         let current = matches!(state, Some(State::Launched(current)) if *current == launch);
         match result {
             Ok(report) if current => self.handle_success(&launched, report),
+            // It is as if the task had never started.
+            Err(Failure::Exit(exit)) if current && exit.cause == Cause::Preempted => {
+                self.want_again(launched.stage, launched.partition);
+            }
             Err(failure) if current => self.handle_failure(&launched, failure),
             Ok(TaskReport { product: Product::Block(block), .. }) => self.drop_blocks([block.id]),
             Ok(TaskReport { product: Product::Records(records), .. }) => {

@@ -1,16 +1,19 @@
 //! What is known of one stage and its tasks.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
-use nmhost_protocol::NodeId;
 use nmhost_protocol::abi::{Block, BlockId};
 use nmhost_protocol::events::TaskMetrics;
+use nmhost_protocol::{NodeId, Resources};
 
 use crate::messages::{LaunchId, RddId, Source, StagePlan};
 
 pub struct Stage {
     pub name: String,
     pub seed: u32,
+    /// Of the executors that may run it.
+    pub size: Resources,
     pub parents: BTreeSet<RddId>,
     pub tasks: Vec<Task>,
     /// Present while some task is wanted, queued or launched.
@@ -56,6 +59,8 @@ pub struct Run {
     pub number: Option<u32>,
     pub wanted: Vec<u32>,
     pub queue: Queue,
+    /// When an executor first had room and found no task whose data was near.
+    pub passed_over_at: Option<Duration>,
     pub unfinished: u32,
     pub succeeded: u32,
     pub totals: TaskMetrics,
@@ -82,7 +87,7 @@ pub struct Queue {
 }
 
 impl Stage {
-    pub fn new(plan: StagePlan) -> Self {
+    pub fn new(plan: StagePlan, usual: Resources) -> Self {
         let mut tasks = Vec::from_iter((0..plan.partitions).map(|_| Task::default()));
         for need in &plan.needs {
             for (step, task) in (0..).zip(need.tasks.clone()) {
@@ -94,7 +99,18 @@ impl Stage {
             task.sources.dedup();
         }
         let parents = plan.needs.iter().map(|need| need.stage).collect();
-        Self { name: plan.name, seed: plan.seed, parents, tasks, run: None, number: None, delivered: false }
+        let (memory, cores) =
+            (plan.profile.memory.unwrap_or(usual.memory), plan.profile.cores.unwrap_or(usual.cores));
+        Self {
+            size: Resources { memory, cores },
+            name: plan.name,
+            seed: plan.seed,
+            parents,
+            tasks,
+            run: None,
+            number: None,
+            delivered: false,
+        }
     }
 
     /// The partitions that a [`Source`] means.
@@ -140,8 +156,16 @@ impl Queue {
         pop(Some(node.clone())).or_else(|| pop(None)).inspect(|_| self.len -= 1)
     }
 
-    /// Takes a task from the node that has most.
-    pub fn pop_any(&mut self) -> Option<u32> {
-        self.by_node.values_mut().max_by_key(|queue| queue.len())?.pop_back().inspect(|_| self.len -= 1)
+    /// Takes a task from the node that has most, of those that are chosen.
+    pub fn pop_far(&mut self, mut chosen: impl FnMut(&NodeId) -> bool) -> Option<u32> {
+        let queues = self
+            .by_node
+            .iter_mut()
+            .filter(|(node, queue)| !queue.is_empty() && node.as_ref().is_none_or(&mut chosen));
+        queues.map(|(_, queue)| queue).max_by_key(|queue| queue.len())?.pop_back().inspect(|_| self.len -= 1)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeId> {
+        self.by_node.iter().filter(|(_, queue)| !queue.is_empty()).filter_map(|(node, _)| node.as_ref())
     }
 }

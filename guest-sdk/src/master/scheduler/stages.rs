@@ -10,7 +10,7 @@ use crate::messages::{RddId, Source, StagePlan, ToExecutor};
 
 impl Scheduler {
     pub fn handle_stages(&mut self, plans: Vec<StagePlan>) {
-        self.stages.extend(plans.into_iter().map(|plan| (plan.id, Stage::new(plan))));
+        self.stages.extend(plans.into_iter().map(|plan| (plan.id, Stage::new(plan, self.executor_size))));
     }
 
     pub fn handle_unpersist(&mut self, id: RddId) {
@@ -70,6 +70,7 @@ impl Scheduler {
         let Some(Stage { run: Some(run), .. }) = self.stages.get_mut(&id) else { return };
         let (job, wanted) = (run.job, std::mem::take(&mut run.wanted));
         let mut missing = BTreeMap::<Source, Vec<u32>>::new();
+        let mut main_nodes = BTreeMap::new();
         let (mut ready, mut blocked) = (Vec::new(), Vec::new());
         for partition in wanted {
             let sources = &self.stages[&id].tasks[partition as usize].sources;
@@ -82,7 +83,13 @@ impl Scheduler {
                 blocked.push(partition);
             } else {
                 let block = sources.iter().find_map(|(parent, which)| self.stages[parent].block((*which)?));
-                ready.push((block.map(|block| block.0.clone()), partition));
+                let of_shuffle = || match sources[..] {
+                    [(parent, None)] => {
+                        main_nodes.entry(parent).or_insert_with(|| self.stages[&parent].main_node()).clone()
+                    }
+                    _ => None,
+                };
+                ready.push((block.map(|block| block.0.clone()).or_else(of_shuffle), partition));
             }
         }
         for ((parent, _), partitions) in missing.into_iter().filter(|(_, partitions)| !partitions.is_empty())

@@ -53,6 +53,7 @@ impl State {
                 container: container_of(id),
                 ask: ask.id,
                 node: node_of(id),
+                rack: "/default-rack".into(),
                 resources: ask.resources,
             });
         }

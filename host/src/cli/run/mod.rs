@@ -1,8 +1,12 @@
 //! `nmhost submit`, `nmhost example` and `nmhost shell`
 
+mod configuration;
+mod keys;
 mod options;
 mod placement;
 mod plan;
+mod properties;
+mod scheduling;
 mod sizes;
 
 use std::ffi::OsString;
@@ -13,20 +17,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, value_parser};
-use nmhost_protocol::settings::{self, Settings};
-use nmhost_protocol::{Cause, Exit};
+use nmhost_protocol::settings;
+use nmhost_protocol::{ApplicationId, Cause, Exit};
 use tokio_util::sync::CancellationToken;
 
+use self::configuration::Configuration;
 use self::options::{RunOptions, text};
 use self::placement::Placement;
 use self::plan::{Plan, Program};
+use super::applications;
 use super::daemon::{duration, size};
 use super::listing::span;
 use super::outcome::{Failed, bad_options, of_application};
 use crate::client::{Client, Console, LocalCluster, Module, Package, own_runtime};
-use crate::messages::RmRequest;
 
-const EXAMPLES: [&str; 9] = ["pi", "wordcount", "sort", "sessions", "pagerank", "kmeans", "tasks", "jobs", "repl"];
+const EXAMPLES: [&str; 9] =
+    ["pi", "wordcount", "sort", "sessions", "pagerank", "kmeans", "tasks", "jobs", "repl"];
 pub const EXAMPLES_HELP: &str = "\
 The examples:
   pi [PARTITIONS]            estimates pi
@@ -48,8 +54,14 @@ pub struct Submit {
     /// The module's main is an ApplicationMaster of its own
     #[arg(long)]
     framework: bool,
+    /// In place of submitting, do as `nmhost app kill`
+    #[arg(long, value_name = "ID", conflicts_with_all = ["status", "command"])]
+    kill: Option<ApplicationId>,
+    /// In place of submitting, do as `nmhost app status`
+    #[arg(long, value_name = "ID", conflicts_with = "command")]
+    status: Option<ApplicationId>,
     /// The module, and then its arguments
-    #[arg(value_name = "JOB.wasm [ARGS]", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "JOB.wasm [ARGS]", required_unless_present_any = ["kill", "status"], trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -88,13 +100,19 @@ pub struct Shell {
 
 impl Submit {
     pub async fn run(self) -> Result<()> {
+        if let Some(id) = self.kill {
+            return applications::Command::Kill { id, cluster: self.options.cluster }.run().await;
+        }
+        if let Some(id) = self.status {
+            return applications::Command::Status { id, listing: self.options.cluster.into() }.run().await;
+        }
         let module = Module::read(Path::new(&self.command[0]), self.options.visibility()).map_err(Failed)?;
         let program = match (self.framework, module.is_job()) {
             (true, _) => Program::Framework(module),
             (false, true) => Program::Job(module),
             (false, false) => Program::Plain(module),
         };
-        run(&self.options, self.options.settings()?, program, &self.command[1..]).await
+        run(&self.options, self.options.configuration([])?, program, &self.command[1..]).await
     }
 }
 
@@ -107,18 +125,15 @@ impl Example {
                 EXAMPLES.join(", ")
             )));
         }
-        let mut settings = self.options.settings()?;
         let module = Module::example(&name).map_err(Failed)?;
-        settings.set(settings::CLASS, name);
-        run(&self.options, settings, Program::Job(module), &self.command[1..])
-            .await
+        let configuration = self.options.configuration([(settings::CLASS, Some(name.into()))])?;
+        run(&self.options, configuration, Program::Job(module), &self.command[1..]).await
     }
 }
 
 impl Shell {
     pub async fn run(self) -> Result<()> {
         let module = Module::read(Path::new(&self.command[0]), self.options.visibility()).map_err(Failed)?;
-        let mut settings = self.options.settings()?;
         let given = [
             (settings::SHELL_CONTAINERS, self.num_containers.map(|count| count.to_string())),
             (settings::SHELL_MEMORY, self.container_memory.map(|bytes| format!("{bytes}b"))),
@@ -126,16 +141,21 @@ impl Shell {
             (settings::SHELL_RETRIES, self.retries.map(|count| count.to_string())),
             ("spark.limit.time", self.container_timeout.map(|time| format!("{}ms", time.as_millis()))),
         ];
-        settings.0.extend(given.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-        run(&self.options, settings, Program::Plain(module), &self.command[1..]).await
+        run(&self.options, self.options.configuration(given)?, Program::Plain(module), &self.command[1..])
+            .await
     }
 }
 
-async fn run(options: &RunOptions, settings: Settings, program: Program, args: &[OsString]) -> Result<()> {
+async fn run(
+    options: &RunOptions,
+    configuration: Configuration,
+    program: Program,
+    args: &[OsString],
+) -> Result<()> {
     let began = Instant::now();
     let args = args.iter().enumerate().map(|(index, arg)| text(arg, &format!("argument {}", index + 1)));
     let args = args.collect::<Result<_>>().map_err(bad_options)?;
-    let plan = Plan::new(options, settings, program, args).map_err(bad_options)?;
+    let plan = Plan::new(options, configuration, program, args).map_err(bad_options)?;
     let (interrupt, console) = (super::signals::interruption()?, Console::new());
     let ran = match plan.placement {
         Placement::Local { cores } => run_locally(plan, cores, began, &console, &interrupt).await,
@@ -180,8 +200,8 @@ async fn run_on_cluster(
     let client = options.cluster.connect().await?;
     console.say(&format!("running on the cluster at {}, in {} mode", client.address, plan.deploy_mode()));
     let run = async {
-        let largest = unless(interrupt, client.ask(&RmRequest::LargestNode)).await?;
-        let (package, warnings) = plan.package(largest).map_err(bad_options)?;
+        let room = unless(interrupt, client.ask(&plan.question())).await?;
+        let (package, warnings) = plan.package(Some(room)).map_err(bad_options)?;
         warnings.iter().for_each(|warning| console.say(warning));
         see_through(&client, &package, None, began, console, interrupt).await
     };

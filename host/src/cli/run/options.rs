@@ -9,15 +9,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use nmhost_protocol::settings::{self, Settings};
 
+use super::configuration::{Configuration, Sources};
+use super::keys;
 use crate::cli::connection::ClusterOption;
 use crate::cli::daemon::{duration, size};
 use crate::cli::outcome::bad_options;
 use crate::client::Packed;
 use crate::messages::{Folder, Visibility};
 use crate::storage::normalize;
-
-pub const QUEUE: &str = "spark.yarn.queue";
-pub const TOTAL_CORES: &str = "spark.cores.max";
 
 #[derive(Args)]
 pub struct RunOptions {
@@ -35,10 +34,11 @@ pub struct RunOptions {
     /// The application's name
     #[arg(long)]
     name: Option<String>,
+    /// [default: `default`, or the only one that you may use]
     #[arg(long, value_name = "NAME")]
     queue: Option<String>,
-    /// [default: 2, or 1 on a local master]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    /// A fixed number of executors [default: as many as the tasks need; 1 on a local master]
+    #[arg(long, value_name = "N")]
     num_executors: Option<u32>,
     /// Tasks that each executor runs at once [default: 1, or all on a local master]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
@@ -64,9 +64,29 @@ pub struct RunOptions {
     /// Who shares a node's copy of the module and the files
     #[arg(long, value_name = "SCOPE", default_value = "private")]
     visibility: Scope,
-    /// A setting
-    #[arg(long, short, value_name = "KEY=VALUE")]
-    conf: Vec<OsString>,
+    #[command(flatten)]
+    sources: Sources,
+    /// The higher goes first among your applications, and among users if the queue allows [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Words to find the application by, separated by commas
+    #[arg(long, value_name = "TAGS")]
+    tags: Option<String>,
+    /// Run on the nodes that were started with this --label
+    #[arg(long, value_name = "NAME")]
+    node_label: Option<String>,
+    /// Nodes or hosts to prefer for containers, separated by commas
+    #[arg(long, value_name = "NAMES")]
+    hosts: Option<String>,
+    /// Racks to prefer after those
+    #[arg(long, value_name = "NAMES")]
+    racks: Option<String>,
+    /// Start a cluster-mode driver again if it fails, up to 10 times in all
+    #[arg(long)]
+    supervise: bool,
+    /// Print the settings that the application gets
+    #[arg(long, short)]
+    pub verbose: bool,
     /// Grant a folder, to read
     #[arg(long, value_name = "PATH[::GUEST]")]
     dir: Vec<OsString>,
@@ -108,17 +128,11 @@ impl RunOptions {
         }
     }
 
-    /// As in Spark, an option of its own wins over `--conf`.
-    pub fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::default();
-        for pair in &self.conf {
-            let pair = text(pair, "a --conf").map_err(bad_options)?;
-            let (key, value) = pair
-                .split_once('=')
-                .filter(|(key, _)| !key.trim().is_empty())
-                .ok_or_else(|| bad_options(anyhow!("--conf {pair} must be written as KEY=VALUE")))?;
-            settings.set(key.trim(), value);
-        }
+    /// `more` are the command's own options, as settings.
+    pub fn configuration<'a>(
+        &self,
+        more: impl IntoIterator<Item = (&'a str, Option<String>)>,
+    ) -> Result<Configuration> {
         let count = |given: Option<u32>| given.map(|count| count.to_string());
         let size = |given: Option<u64>| given.map(|bytes| format!("{bytes}b"));
         let given = [
@@ -126,16 +140,21 @@ impl RunOptions {
             (settings::DEPLOY_MODE, self.deploy_mode.clone()),
             (settings::CLASS, self.class.clone()),
             (settings::APP_NAME, self.name.clone()),
-            (QUEUE, self.queue.clone()),
+            (keys::QUEUE, self.queue.clone()),
             (settings::EXECUTOR_INSTANCES, count(self.num_executors)),
             (settings::EXECUTOR_CORES, count(self.executor_cores)),
             (settings::EXECUTOR_MEMORY, size(self.executor_memory)),
-            (TOTAL_CORES, count(self.total_executor_cores)),
+            (keys::TOTAL_CORES, count(self.total_executor_cores)),
             (settings::DRIVER_CORES, count(self.driver_cores)),
             (settings::DRIVER_MEMORY, size(self.driver_memory)),
+            (keys::PRIORITY, self.priority.map(|priority| priority.to_string())),
+            (keys::TAGS, self.tags.clone()),
+            (keys::LABEL, self.node_label.clone()),
+            (settings::HOSTS, self.hosts.clone()),
+            (settings::RACKS, self.racks.clone()),
+            (keys::SUPERVISE, self.supervise.then(|| "true".into())),
         ];
-        settings.0.extend(given.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-        Ok(settings)
+        self.sources.gather(given.into_iter().chain(more)).map_err(bad_options)
     }
 
     pub fn environment(&self) -> Result<Vec<(String, String)>> {
@@ -166,19 +185,26 @@ impl RunOptions {
                 host: normalize(working_directory, host),
                 guest: normalize(working_directory, guest),
                 writable,
+                rules: Vec::new(),
             })
         };
         given.map(folder).collect()
     }
 
-    pub fn files(&self) -> Result<Vec<Packed>> {
+    pub fn files(&self, settings: &Settings) -> Result<Vec<Packed>> {
         type Pack = fn(&Path, &str, Visibility) -> Result<Packed>;
         let mut packed = Vec::new();
-        for (lists, pack) in [(&self.files, Packed::file as Pack), (&self.archives, Packed::archive)] {
-            for list in lists {
+        for (lists, [replaced, added], pack) in [
+            (&self.files, keys::FILES, Packed::file as Pack),
+            (&self.archives, keys::ARCHIVES, Packed::archive),
+        ] {
+            let set =
+                settings.get(replaced).filter(|_| lists.is_empty()).into_iter().chain(settings.get(added));
+            for list in lists.iter().map(OsString::as_os_str).chain(set.map(OsStr::new)) {
                 let list = text(list, "a file's name")?;
                 let whole = Path::new(path_and_name(&list).0).exists();
                 for item in list.split(|c| c == ',' && !whole).filter(|item| !item.is_empty()) {
+                    let item = if Path::new(item).exists() { item } else { item.trim() };
                     let (path, name) = path_and_name(item);
                     packed.push(pack(Path::new(path), name, self.visibility())?);
                 }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use nmhost_protocol::settings::{self, Settings};
 
-use super::options::{QUEUE, RunOptions};
+use super::keys::QUEUE;
+use super::options::RunOptions;
 use crate::cli::machine_cores;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +16,11 @@ pub enum Placement {
 impl Placement {
     /// Writes what it has decided into the settings.
     pub fn decide(options: &RunOptions, settings: &mut Settings) -> Result<Self> {
+        // Spark's older way to write both.
+        if let Some(mode) = settings.get(settings::MASTER).and_then(|master| master.strip_prefix("yarn-")) {
+            settings.set(settings::DEPLOY_MODE, mode.to_owned());
+            settings.set(settings::MASTER, "yarn");
+        }
         let driver_on_node = match settings.get(settings::DEPLOY_MODE) {
             None => options.detach,
             Some("cluster") => true,

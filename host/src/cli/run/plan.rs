@@ -1,16 +1,17 @@
 //! From options to all that the cluster is told.
 
 use anyhow::{Context, Result};
-use nmhost_protocol::Resources;
 use nmhost_protocol::settings::{self, Settings};
-use nmhost_scheduler::{DEFAULT_QUEUE, Submission};
+use nmhost_scheduler::{Room, Submission};
 
-use super::options::{QUEUE, RunOptions};
+use super::configuration::Configuration;
+use super::options::RunOptions;
 use super::placement::Placement;
 use super::sizes::Sizes;
+use super::{keys, scheduling};
 use crate::client::{Module, Package, Packed};
 use crate::limits::LimitOption;
-use crate::messages::{ApplicationSpec, Folder, MasterKind};
+use crate::messages::{ApplicationSpec, Folder, MasterKind, RmRequest};
 
 pub enum Program {
     /// Built on `SparkContext`.
@@ -31,32 +32,60 @@ pub struct Plan {
     files: Vec<Packed>,
     folders: Vec<Folder>,
     working_directory: String,
-    lifetime: Option<u64>,
+    submission: Submission,
+    warnings: Vec<String>,
+    verbose: bool,
     attached: bool,
 }
 
 impl Plan {
     pub fn new(
         options: &RunOptions,
-        mut settings: Settings,
+        Configuration { mut settings, mut warnings }: Configuration,
         program: Program,
         args: Vec<String>,
     ) -> Result<Self> {
         let working_directory = std::env::current_dir().context("the working directory is gone")?;
         let working_directory = working_directory.to_string_lossy().into_owned();
         LimitOption::in_settings(&settings)?;
+        let placement = Placement::decide(options, &mut settings)?;
+        let in_cluster_mode = placement == Placement::Cluster { driver_on_node: true };
+        let driver_is_here = matches!(program, Program::Job(_)) && !in_cluster_mode;
+        let submission = scheduling::submission(&settings, placement, driver_is_here, &mut warnings)?;
+        let leaves = keys::WAIT.iter().any(|key| matches!(settings.flag(key), Ok(Some(false))));
+        let mut env = options.environment()?;
+        for (key, name) in keys::S3 {
+            let value = settings.get(key).filter(|_| env.iter().all(|(given, _)| given != name));
+            // Hadoop takes a bare host name.
+            let scheme = if name == "AWS_ENDPOINT_URL" && value.is_some_and(|it| !it.contains("://")) {
+                "https://"
+            } else {
+                ""
+            };
+            env.extend(value.map(|value| (name.into(), format!("{scheme}{value}"))));
+        }
         Ok(Self {
-            placement: Placement::decide(options, &mut settings)?,
+            placement,
             program,
+            files: options.files(&settings)?,
             settings,
             args,
-            env: options.environment()?,
-            files: options.files()?,
+            env,
             folders: options.folders(&working_directory)?,
             working_directory,
-            lifetime: options.timeout.map(|time| time.as_millis() as u64),
-            attached: !options.detach,
+            submission: Submission {
+                lifetime: options.timeout.map(|time| time.as_millis() as u64),
+                ..submission
+            },
+            warnings,
+            verbose: options.verbose,
+            attached: !(options.detach || leaves && in_cluster_mode),
         })
+    }
+
+    /// Its answer is for [`Self::package`].
+    pub fn question(&self) -> RmRequest {
+        RmRequest::Room { queue: self.submission.queue.clone(), label: self.submission.label.clone() }
     }
 
     /// Only a job has a driver that can run in the client.
@@ -70,7 +99,7 @@ impl Plan {
     }
 
     /// Gives warnings too.
-    pub fn package(self, largest_node: Option<Resources>) -> Result<(Package, Vec<String>)> {
+    pub fn package(self, room: Option<Room>) -> Result<(Package, Vec<String>)> {
         let Self { placement, program, mut settings, args, env, mut files, folders, .. } = self;
         let (Program::Job(own) | Program::Framework(own) | Program::Plain(own)) = &program;
         let file_name = own.packed.resource.name.clone();
@@ -81,7 +110,7 @@ impl Plan {
             settings.set(settings::SHELL_PROGRAM, &file_name);
         }
 
-        let mut sizes = Sizes::new(&mut settings, placement, largest_node);
+        let mut sizes = Sizes::new(&mut settings, placement, room.map(|room| room.largest_node));
         let mut master = sizes.master()?;
         let (module, kind, label, worker) = match program {
             Program::Job(module) => {
@@ -99,10 +128,18 @@ impl Plan {
                 (shell, MasterKind::Framework, "SHELL", Some(sizes.shell_container(master)?))
             }
         };
-        let warnings = sizes.warnings;
-        let queue = settings.get(QUEUE).unwrap_or(DEFAULT_QUEUE).into();
-        let submission =
-            Submission { name, kind: label.into(), queue, master, worker, lifetime: self.lifetime };
+        let mut warnings = [self.warnings, sizes.warnings].concat();
+        if self.verbose {
+            warnings.extend(
+                settings
+                    .0
+                    .iter()
+                    .map(|(key, value)| format!("setting {key}={}", crate::secrets::value(key, value))),
+            );
+        }
+        let elastic = label == "SPARK" && settings.flag(settings::DYNAMIC_ALLOCATION)? == Some(true);
+        let label = settings.get(keys::APPLICATION_TYPE).unwrap_or(label).into();
+        let submission = Submission { name, kind: label, master, worker, elastic, ..self.submission };
         let package = Package::new(module.packed, files, |module, resources| ApplicationSpec {
             submission,
             kind,

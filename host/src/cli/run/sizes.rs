@@ -7,11 +7,10 @@ use nmhost_protocol::Resources;
 use nmhost_protocol::settings::{self, Settings};
 use nmhost_protocol::units::{GIB, MIB, Size};
 
-use super::options::TOTAL_CORES;
+use super::keys::{MASTER_MEMORY, TOTAL_CORES};
 use super::placement::Placement;
 use crate::messages::ApplicationSpec;
 
-const MASTER_MEMORY: &str = "spark.yarn.am.memory";
 const DEFAULT_MASTER_MEMORY: u64 = 128 * MIB;
 /// All that wasm32 can address.
 const MAX_DRIVER_MEMORY: u64 = 4 * GIB;
@@ -50,10 +49,18 @@ impl<'a> Sizes<'a> {
     }
 
     pub fn executor(&mut self, master: Resources) -> Result<Resources> {
-        let given = self.count(settings::EXECUTOR_INSTANCES)?;
+        let given: Option<u32> = self.settings.number(settings::EXECUTOR_INSTANCES)?;
         let total = self.count(TOTAL_CORES)?;
+        let unsized_on_a_cluster =
+            given.or(total).is_none() && matches!(self.placement, Placement::Cluster { .. });
+        let dynamic = self.settings.flag(settings::DYNAMIC_ALLOCATION)?.unwrap_or(unsized_on_a_cluster);
+        self.settings.set(settings::DYNAMIC_ALLOCATION, dynamic);
+        ensure!(
+            dynamic || given != Some(0),
+            "--num-executors must be at least 1, unless dynamic allocation is on"
+        );
         let cores = self.count(settings::EXECUTOR_CORES)?.unwrap_or(match self.placement {
-            Placement::Local { cores } => (total.unwrap_or(cores) / given.unwrap_or(1)).max(1),
+            Placement::Local { cores } => (total.unwrap_or(cores) / given.unwrap_or(1).max(1)).max(1),
             Placement::Cluster { .. } => 1,
         });
         ensure!(
@@ -66,10 +73,27 @@ impl<'a> Sizes<'a> {
         };
         let count =
             [given, total.map(|total| total / cores)].into_iter().flatten().min().unwrap_or(default_count);
-        self.settings.set(settings::EXECUTOR_INSTANCES, count);
+        let count = if dynamic {
+            self.most_executors(total.map(|total| total / cores))?
+        } else {
+            self.settings.set(settings::EXECUTOR_INSTANCES, count);
+            count
+        };
         self.settings.set(settings::EXECUTOR_CORES, cores);
         let default = default_memory.min(self.share(master, count, cores));
         Ok(Resources { memory: self.memory(settings::EXECUTOR_MEMORY, default)?, cores })
+    }
+
+    /// Under dynamic allocation.
+    fn most_executors(&mut self, by_cores: Option<u32>) -> Result<u32> {
+        let most = self.count(settings::MAX_EXECUTORS)?.into_iter().chain(by_cores).min();
+        most.inspect(|most| self.settings.set(settings::MAX_EXECUTORS, most));
+        let most = most.unwrap_or(u32::MAX);
+        for key in [settings::MIN_EXECUTORS, settings::INITIAL_EXECUTORS, settings::EXECUTOR_INSTANCES] {
+            let count = self.settings.number(key)?.unwrap_or(0);
+            ensure!(count <= most, "{key} is {count}, but there may be at most {most} executors");
+        }
+        Ok(most)
     }
 
     pub fn shell_container(&mut self, master: Resources) -> Result<Resources> {
@@ -81,9 +105,11 @@ impl<'a> Sizes<'a> {
         Ok(Resources { memory: self.memory(settings::SHELL_MEMORY, default)?, cores })
     }
 
-    /// The memory of each, when as many as have cores share a node with their master.
+    /// The memory of each, when as many as have cores share a node with their master. If it can be done,
+    /// that leaves room for a second master, so that another tenant can start.
     fn share(&self, master: Resources, count: u32, cores: u32) -> u64 {
-        (self.node - master).memory / u64::from(count.min(self.node.cores / cores).max(1))
+        let masters = if master.memory <= self.node.memory / 5 * 2 { master + master } else { master };
+        (self.node - masters).memory / u64::from(count.min(self.node.cores / cores).max(1))
     }
 
     fn count(&self, key: &str) -> Result<Option<u32>> {

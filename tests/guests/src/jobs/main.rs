@@ -3,6 +3,7 @@
 mod closures;
 mod failures;
 mod operators;
+mod sharing;
 
 use std::io::BufRead;
 use std::time::Duration;
@@ -25,6 +26,10 @@ fn main() -> Result {
         ["actions", count] => closures::run_small_actions(&sc, count.parse()?)?,
         ["operators", seeds, most] => operators::compare(&sc, seeds.parse()?, most.parse()?)?,
         ["settings", key] => println!("{:?} {:?}", SparkContext::class(), sc.conf(key)),
+        ["hold-until", file] => sharing::hold_until(&sc, file)?,
+        ["read-cached"] => sharing::read_cached(&sc)?,
+        ["profiles", ref sizes @ ..] => sharing::try_profiles(&sc, sizes),
+        ["succeed-on-try", number, folder] => sharing::succeed_on_try(&sc, number.parse()?, folder)?,
         ["fail", how] => failures::fail(&sc, how)?,
         ["echo", name, ref rest @ ..] => {
             println!("{rest:?}\n{:?}", env::var(name));

@@ -100,7 +100,12 @@ impl Session {
 
     pub fn obtain(&mut self, resources: Resources) -> Outcome<Grant> {
         self.asks += 1;
-        self.tell(ToResourceManager::Ask(Ask { id: self.asks, resources, total: 1 }));
+        self.tell(ToResourceManager::Ask(Ask {
+            id: self.asks,
+            resources,
+            total: 1,
+            locality: Default::default(),
+        }));
         loop {
             match self.hear()? {
                 FromResourceManager::Granted(mut grants) => return Ok(grants.remove(0)),

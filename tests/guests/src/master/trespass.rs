@@ -36,6 +36,7 @@ pub fn attempt(session: &mut Session, words: &[&str]) -> Outcome {
                 id: grant.ask,
                 resources,
                 total: 1,
+                locality: Default::default(),
             }));
             session.run(grant, worker("take-64-mib"))
         }

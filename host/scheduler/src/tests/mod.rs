@@ -1,11 +1,13 @@
+mod placement;
+mod sharing;
+mod simulation;
+
 use std::collections::HashSet;
 use std::iter;
 
 use nmhost_protocol::Cause;
-use nmhost_protocol::master::{Ask, Grant};
+use nmhost_protocol::master::{Ask, Grant, Locality};
 use nmhost_protocol::units::GIB;
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 
 use super::*;
 
@@ -18,19 +20,31 @@ fn node(number: usize) -> NodeId {
 }
 
 fn join(scheduler: &mut Scheduler, number: usize, capacity: Resources) {
-    let offer = NodeOffer { rack: "/r".into(), capacity, max_containers: 100, version: "1".into() };
+    let offer = NodeOffer { rack: "/r".into(), capacity, max_containers: 100, ..NodeOffer::default() };
     scheduler.handle(0, Event::NodeJoined(node(number), offer));
 }
 
 fn cluster(nodes: &[Resources]) -> Scheduler {
-    let mut scheduler = Scheduler::new(0);
+    cluster_with("", nodes)
+}
+
+fn cluster_with(queues: &str, nodes: &[Resources]) -> Scheduler {
+    let mut scheduler = Scheduler::new(0, Policy::parse(queues).unwrap());
     nodes.iter().enumerate().for_each(|(number, capacity)| join(&mut scheduler, number, *capacity));
     scheduler
 }
 
 fn job(master: Resources, worker: Resources) -> Submission {
     let (name, kind, queue) = ("job".into(), "SPARK".into(), DEFAULT_QUEUE.into());
-    Submission { name, kind, queue, master, worker: Some(worker), lifetime: None }
+    Submission { name, kind, queue, master, worker: Some(worker), ..Submission::default() }
+}
+
+/// Submits it, and asks for so many of its workers.
+fn start(scheduler: &mut Scheduler, user: &str, submission: Submission, total: u64) -> ApplicationId {
+    let worker = submission.worker.unwrap();
+    let id = scheduler.submit(scheduler.now, user, submission).unwrap();
+    ask(scheduler, id, worker, total);
+    id
 }
 
 fn actions(scheduler: &mut Scheduler) -> Vec<Action> {
@@ -46,9 +60,13 @@ fn grants(scheduler: &mut Scheduler) -> Vec<Grant> {
 }
 
 fn ask(scheduler: &mut Scheduler, id: ApplicationId, resources: Resources, total: u64) {
-    scheduler.handle(0, Event::Master(id.attempt(1), ToResourceManager::Register));
-    scheduler
-        .handle(0, Event::Master(id.attempt(1), ToResourceManager::Ask(Ask { id: 0, resources, total })));
+    ask_at(scheduler, id, Ask { id: 0, resources, total, locality: Locality::default() });
+}
+
+fn ask_at(scheduler: &mut Scheduler, id: ApplicationId, ask: Ask) {
+    for message in [ToResourceManager::Register, ToResourceManager::Ask(ask)] {
+        scheduler.handle(scheduler.now, Event::Master(id.attempt(1), message));
+    }
 }
 
 fn running(scheduler: &mut Scheduler, total: u64) -> ApplicationId {
@@ -130,6 +148,7 @@ fn a_silent_node_is_lost_with_its_master() {
     let mut scheduler = cluster(&[size(8, 8)]);
     let id = running(&mut scheduler, 1);
     scheduler.handle(4000, Event::NodeHeard(node(0)));
+    scheduler.handle(NODE_EXPIRY, Event::Timeout);
     assert_eq!(scheduler.next_deadline(), Some(4000 + NODE_EXPIRY));
     scheduler.handle(4000 + NODE_EXPIRY, Event::Timeout);
     let report = scheduler.application(id).unwrap();
@@ -148,77 +167,22 @@ fn an_application_is_killed_at_the_end_of_its_lifetime() {
     assert_eq!((report.state, report.exit.unwrap().code), (ApplicationState::Killed, 124));
 }
 
-/// Plays the nodes, and masters that each need three containers to end, and delivers what they say in
-/// any order that keeps each attempt's own.
-fn simulate(seed: u64) {
-    let mut random = StdRng::seed_from_u64(seed);
-    let sizes: Vec<_> = (0..random.random_range(1..4)).map(|_| size(random.random_range(4..9), 2)).collect();
-    let mut scheduler = cluster(&sizes);
-    let mut on_the_way: BTreeMap<AttemptId, VecDeque<Event>> = BTreeMap::new();
-    let mut succeeded: BTreeMap<AttemptId, u32> = BTreeMap::new();
-    let mut seen = HashSet::new();
-    for step in 0.. {
-        if step < 100 && random.random_bool(0.2) {
-            let submission = job(size(random.random_range(1..3), 0), size(random.random_range(1..3), 1));
-            scheduler.submit(0, "ann", submission).unwrap();
-        }
-        if step < 100 && random.random_bool(0.02) {
-            let restarted = random.random_range(0..sizes.len());
-            join(&mut scheduler, restarted, sizes[restarted]);
-        }
-        for action in actions(&mut scheduler) {
-            let mut say = |attempt, event| on_the_way.entry(attempt).or_default().push_back(event);
-            match action {
-                Action::StartMaster { container: ContainerId { attempt, .. }, .. } => {
-                    let resources = scheduler.applications[&attempt.application].submission.worker.unwrap();
-                    say(attempt, Event::Master(attempt, ToResourceManager::Register));
-                    say(
-                        attempt,
-                        Event::Master(attempt, ToResourceManager::Ask(Ask { id: 0, resources, total: 3 })),
-                    );
-                }
-                Action::Grant { container, .. } => {
-                    assert!(seen.insert(container), "seed {seed}: {container} was granted twice");
-                    say(container.attempt, Event::ContainerEnded(container, Exit::with_code(0)));
-                }
-                Action::TellMaster { attempt, message: FromResourceManager::Completed(_), .. } => {
-                    let count = succeeded.entry(attempt).or_default();
-                    *count += 1;
-                    if *count == 3 {
-                        say(
-                            attempt,
-                            Event::Master(attempt, ToResourceManager::Unregister(Exit::with_code(0))),
-                        );
-                    }
-                }
-                Action::CloseAttempt { node, attempt, .. } => {
-                    for container in
-                        scheduler.containers(attempt.application).iter().filter(|c| c.node == node)
-                    {
-                        say(attempt, Event::ContainerEnded(container.id, Exit::new(Cause::Killed, "")));
-                    }
-                    say(attempt, Event::AttemptClosed(node, attempt));
-                }
-                _ => {}
-            }
-        }
-        assert!(
-            scheduler.nodes().all(|node| node.used.fits_in(node.capacity)),
-            "seed {seed}: over-committed"
-        );
-        on_the_way.retain(|_, events| !events.is_empty());
-        let chosen = random.random_range(0..on_the_way.len().max(1));
-        match on_the_way.values_mut().nth(chosen).and_then(VecDeque::pop_front) {
-            Some(event) => scheduler.handle(0, event),
-            None if step >= 100 => break,
-            None => {}
-        }
-    }
-    assert!(scheduler.applications().all(|report| report.finished_at.is_some()), "seed {seed}: stuck");
-    assert!(scheduler.nodes().all(|node| node.used == Resources::default()), "seed {seed}: leaked");
-}
-
 #[test]
-fn random_arrivals_and_node_restarts_end_every_application_and_leak_nothing() {
-    (0..300).for_each(simulate);
+fn a_supervised_master_is_started_again_until_its_attempts_are_used_up() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    let id = scheduler.submit(0, "ann", Submission { attempts: 2, ..job(size(1, 0), size(1, 1)) }).unwrap();
+    for (number, now) in [(1, 0), (2, 1000)] {
+        scheduler.handle(now, Event::Timeout);
+        let attempt = id.attempt(number);
+        let started = |action: &Action| matches!(action, Action::StartMaster { container, .. } if container.attempt == attempt);
+        assert!(actions(&mut scheduler).iter().any(started), "attempt {number}");
+        scheduler.handle(
+            now,
+            Event::Master(attempt, ToResourceManager::Unregister(Exit::with_code(number as i32))),
+        );
+        scheduler.handle(now, Event::AttemptClosed(node(0), attempt));
+    }
+    let report = scheduler.application(id).unwrap();
+    assert_eq!((report.failed_attempts, report.exit), (vec![Exit::with_code(1)], Some(Exit::with_code(2))));
+    assert_eq!(scheduler.nodes().next().unwrap().used, Resources::default());
 }

@@ -1,0 +1,238 @@
+//! Keeps as many executors as the work needs, or as were asked for. It does no I/O, and is told the time.
+
+mod pool;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use nmhost_protocol::master::{Grant, Locality};
+use nmhost_protocol::{Cause, ContainerId, Exit, Resources, settings};
+
+use self::pool::Pool;
+use super::config::{Config, Elasticity};
+use super::scheduler::Backlog;
+
+/// Once one executor has registered, the driver waits this long for the others that were granted.
+/// Otherwise a short job would run on whichever node happened to have its module compiled.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(5);
+/// When tasks have had no executor of their size for this long, idle ones of other sizes may be in the way.
+const MAKE_WAY_AFTER: Duration = Duration::from_millis(50);
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// So many more, or fewer.
+    Ask {
+        size: Resources,
+        change: i64,
+        locality: Locality,
+    },
+    Start(Grant),
+    Release(ContainerId),
+    ResumeDriver,
+    Unregister(Exit),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    AwaitingContext { until: Option<Duration> },
+    AwaitingExecutors { until: Option<Duration> },
+    Running,
+}
+
+pub struct Allocator {
+    size: Resources,
+    rules: Elasticity,
+    placement: Locality,
+    max_failures: u32,
+    failures: u32,
+    first_failure: Option<Exit>,
+    phase: Phase,
+    /// The application's own size is first, once there is a context.
+    pools: Vec<Pool>,
+    /// Started, and not yet registered.
+    starting: BTreeMap<ContainerId, Grant>,
+    /// Warned of preemption, and released as soon as their tasks are done.
+    leaving: BTreeSet<ContainerId>,
+    make_way_at: Option<Duration>,
+    actions: VecDeque<Action>,
+}
+
+impl Allocator {
+    /// Times count from now.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            size: config.executor_size,
+            rules: config.elasticity,
+            placement: config.placement.clone(),
+            max_failures: config.max_executor_failures,
+            failures: 0,
+            first_failure: None,
+            phase: Phase::AwaitingContext { until: config.context_wait },
+            pools: Vec::new(),
+            starting: BTreeMap::new(),
+            leaving: BTreeSet::new(),
+            make_way_at: None,
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn handle_context(&mut self, now: Duration) {
+        if let Phase::AwaitingContext { .. } = self.phase {
+            self.phase = Phase::AwaitingExecutors { until: None };
+            self.pools.push(Pool::new(now, self.size, self.rules));
+            if self.rules.initial == 0 {
+                self.resume_driver();
+            }
+        }
+    }
+
+    /// Follows every piece of news, once the scheduler has placed what it can.
+    pub fn handle_load(
+        &mut self,
+        now: Duration,
+        backlogs: &[Backlog],
+        is_busy: impl Fn(ContainerId) -> bool,
+    ) {
+        let done = self.leaving.extract_if(.., |container| !is_busy(*container));
+        self.actions.extend(done.map(Action::Release));
+        for backlog in backlogs.iter().filter(|backlog| backlog.queued > 0) {
+            if self.pools.iter().all(|pool| pool.size != backlog.size) {
+                self.pools.push(Pool::new(now, backlog.size, Elasticity { least: 0, ..self.rules }));
+            }
+        }
+        let (running, none) = (self.phase == Phase::Running, Backlog::default());
+        let backlog_of = |size| backlogs.iter().find(|backlog| backlog.size == size).unwrap_or(&none);
+        let is_due = |pool: &Pool| pool.starved_since.is_some_and(|since| since + MAKE_WAY_AFTER <= now);
+        let starved = self.pools.iter().any(|pool| is_due(pool) && backlog_of(pool.size).queued > 0);
+        let working = backlogs.iter().any(|backlog| backlog.queued + backlog.launched > 0);
+        for pool in &mut self.pools {
+            let backlog = backlog_of(pool.size);
+            for (container, idle_since) in &mut pool.members {
+                let is_idle = running && !is_busy(*container) && !self.starting.contains_key(container);
+                *idle_since = is_idle.then(|| idle_since.unwrap_or(now));
+            }
+            // One that has made way stays away for as long as the others work.
+            let yields =
+                backlog.queued + backlog.launched == 0 && (starved || working && pool.members.is_empty());
+            self.actions.extend(std::iter::from_fn(|| pool.take_idle(now, yields)).map(Action::Release));
+            let wanted = if running {
+                pool.plan(now, backlog, yields)
+            } else {
+                self.rules.initial.saturating_sub(pool.len())
+            };
+            if wanted != pool.asked || wanted > 0 && pool.near.is_empty() != backlog.nodes.is_empty() {
+                let mut locality = self.placement.clone();
+                if locality == Locality::default() {
+                    locality.hosts.extend(backlog.nodes.iter().map(ToString::to_string));
+                }
+                let change = i64::from(wanted) - i64::from(std::mem::replace(&mut pool.asked, wanted));
+                pool.near.clone_from(&backlog.nodes);
+                self.actions.push_back(Action::Ask { size: pool.size, change, locality });
+            }
+        }
+        let times = self.pools.iter().filter_map(|pool| Some(pool.starved_since? + MAKE_WAY_AFTER));
+        self.make_way_at = times.filter(|time| *time > now).min();
+    }
+
+    pub fn handle_grant(&mut self, grant: Grant) {
+        let pool = self.pools.iter_mut().find(|pool| pool.size == grant.resources);
+        let pool = pool.map(|pool| {
+            pool.asked = pool.asked.saturating_sub(1);
+            pool
+        });
+        // A grant can cross the message that withdraws it.
+        let Some(pool) = pool.filter(|pool| !pool.is_full()) else {
+            return self.actions.push_back(Action::Release(grant.container));
+        };
+        pool.members.insert(grant.container, None);
+        self.starting.insert(grant.container, grant.clone());
+        self.actions.push_back(Action::Start(grant));
+    }
+
+    /// Gives the executor's grant, unless it has gone meanwhile.
+    pub fn handle_registered(&mut self, now: Duration, container: ContainerId) -> Option<Grant> {
+        let grant = self.starting.remove(&container)?;
+        if let Phase::AwaitingExecutors { until } = &mut self.phase {
+            until.get_or_insert(now + STRAGGLER_WAIT);
+            self.resume_unless_starting();
+        }
+        Some(grant)
+    }
+
+    pub fn handle_preempting(&mut self, container: ContainerId) {
+        if self.dismiss(container) {
+            self.leaving.insert(container);
+        }
+    }
+
+    pub fn handle_completed(&mut self, container: ContainerId, exit: Exit) {
+        self.dismiss(container);
+        self.leaving.remove(&container);
+        if !matches!(exit.cause, Cause::Lost | Cause::Killed | Cause::Preempted) {
+            self.failures += 1;
+            let first = self.first_failure.get_or_insert(exit);
+            if self.failures >= self.max_failures {
+                let message = format!(
+                    "executors failed {} times, which is all that {} allows; the first: {first}",
+                    self.failures,
+                    settings::EXECUTOR_MAX_FAILURES
+                );
+                self.actions.push_back(Action::Unregister(Exit::new(Cause::Lost, message)));
+            }
+        }
+    }
+
+    /// Gives whether it was in a pool.
+    fn dismiss(&mut self, container: ContainerId) -> bool {
+        self.starting.remove(&container);
+        self.resume_unless_starting();
+        self.pools.iter_mut().any(|pool| pool.members.remove(&container).is_some())
+    }
+
+    /// A size that only some stages want costs just their jobs.
+    pub fn handle_refusal(&mut self, size: Resources, reason: &str) {
+        if size == self.size {
+            self.actions.push_back(Action::Unregister(Exit::new(Cause::Refused, reason)));
+        }
+        self.pools.iter_mut().filter(|pool| pool.size == size).for_each(|pool| pool.asked = 0);
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        match self.phase {
+            Phase::AwaitingContext { until } | Phase::AwaitingExecutors { until } => until,
+            Phase::Running => self.pools.iter().filter_map(Pool::deadline).chain(self.make_way_at).min(),
+        }
+    }
+
+    pub fn handle_time(&mut self, now: Duration) {
+        match self.phase {
+            Phase::AwaitingContext { until: Some(deadline) } if deadline <= now => {
+                self.phase = Phase::AwaitingContext { until: None };
+                let message = format!(
+                    "main did not call SparkContext::new() within {deadline:?}; call it sooner, or raise {}",
+                    settings::CONTEXT_WAIT
+                );
+                self.actions.push_back(Action::Unregister(Exit::new(Cause::TimedOut, message)));
+            }
+            Phase::AwaitingExecutors { until: Some(deadline) } if deadline <= now => self.resume_driver(),
+            _ => {}
+        }
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    fn resume_unless_starting(&mut self) {
+        if matches!(self.phase, Phase::AwaitingExecutors { until: Some(_) }) && self.starting.is_empty() {
+            self.resume_driver();
+        }
+    }
+
+    fn resume_driver(&mut self) {
+        self.phase = Phase::Running;
+        self.actions.push_back(Action::ResumeDriver);
+    }
+}

@@ -1,0 +1,49 @@
+//! What the settings ask of the scheduler, apart from sizes.
+
+use anyhow::{Result, ensure};
+use nmhost_protocol::settings::{self, Settings};
+use nmhost_scheduler::Submission;
+
+use super::keys;
+use super::placement::Placement;
+
+/// With `--supervise`, unless `spark.yarn.maxAppAttempts` says otherwise.
+const SUPERVISED_ATTEMPTS: u32 = 10;
+
+/// `driver_is_here` for a job in client mode, whose driver the cluster cannot start again.
+pub fn submission(
+    settings: &Settings,
+    placement: Placement,
+    driver_is_here: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Submission> {
+    let text = |key| settings.get(key).map(|value| value.trim().to_owned());
+    let (label, master_label) = (text(keys::LABEL), text(keys::MASTER_LABEL));
+    if label.is_some() && master_label.is_some() && label != master_label {
+        warnings.push(format!(
+            "warning: a master runs among its executors, so {} has no effect",
+            keys::MASTER_LABEL
+        ));
+    }
+    let supervised = settings.flag(keys::SUPERVISE)? == Some(true);
+    if supervised && driver_is_here {
+        warnings.push(
+            "warning: --supervise has no effect on a driver in client mode; add --deploy-mode cluster".into(),
+        );
+    }
+    let attempts =
+        settings.number(keys::MAX_ATTEMPTS)?.unwrap_or(if supervised { SUPERVISED_ATTEMPTS } else { 1 });
+    ensure!(attempts > 0, "{} must be at least 1", keys::MAX_ATTEMPTS);
+    let spread = settings.flag(keys::SPREAD[0])?.or(settings.flag(keys::SPREAD[1])?);
+    let on_a_cluster = matches!(placement, Placement::Cluster { .. });
+    Ok(Submission {
+        queue: text(keys::QUEUE).filter(|_| on_a_cluster).unwrap_or_default(),
+        label: label.or(master_label).filter(|_| on_a_cluster),
+        priority: settings.number(keys::PRIORITY)?.unwrap_or(0),
+        tags: settings.list(keys::TAGS),
+        attempts: if driver_is_here { 1 } else { attempts },
+        first_come: settings.get(settings::MASTER).is_some_and(|master| master.starts_with("spark://")),
+        packed: spread == Some(false),
+        ..Submission::default()
+    })
+}

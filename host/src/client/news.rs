@@ -1,0 +1,41 @@
+//! What a waiting command says of its application's reports.
+
+use nmhost_scheduler::{ApplicationReport, Time};
+
+/// A shortage is worth a line once it has lasted so many milliseconds.
+const LASTING: Time = 1000;
+
+/// Remembers what has been said.
+#[derive(Default)]
+pub struct News {
+    /// Without its numbers, which change all the time.
+    reason: String,
+    shortage_told: bool,
+    failed_attempts: usize,
+}
+
+impl News {
+    pub fn of(&mut self, report: &ApplicationReport) -> Vec<String> {
+        let (id, mut lines) = (report.id, Vec::new());
+        for (number, exit) in (1..).zip(&report.failed_attempts).skip(self.failed_attempts) {
+            lines.push(format!("attempt {number} of {id} failed, and another follows: {exit}"));
+        }
+        self.failed_attempts = report.failed_attempts.len();
+        if let Some(reason) = &report.waiting {
+            let words = String::from_iter(reason.chars().filter(char::is_ascii_lowercase));
+            if std::mem::replace(&mut self.reason, words) != self.reason {
+                lines.push(format!("{id} waits: {reason}"));
+            }
+        } else if let Some(request) = report.requests.iter().find(|request| request.waited >= LASTING)
+            && !std::mem::replace(&mut self.shortage_told, true)
+        {
+            let (has, more) = (report.running_containers.saturating_sub(1), request.count);
+            lines.push(format!(
+                "{id} goes on with {has} of the {} containers that it could use: {}",
+                more.saturating_add(has as u64),
+                request.reason
+            ));
+        }
+        lines
+    }
+}

@@ -1,0 +1,43 @@
+//! Keeps out identities whose certificate is good, but which have expired or been revoked.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::Identity;
+
+/// For each name that was ever revoked, the first generation that is still good.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Revocations(pub(super) BTreeMap<String, u32>);
+
+#[derive(Default)]
+pub struct Gate(watch::Sender<Revocations>);
+
+impl Gate {
+    pub fn set(&self, revocations: Revocations) {
+        self.0.send_replace(revocations);
+    }
+
+    pub fn refusal(&self, who: &Identity) -> Option<String> {
+        let remedy = "ask the administrator for a new cluster file";
+        if self.0.borrow().0.get(&who.key()).is_some_and(|good| who.generation < *good) {
+            return Some(format!("this cluster file of {who} has been revoked; {remedy}"));
+        }
+        let expired = who.time_left()?.is_zero();
+        expired.then(|| format!("this cluster file of {who} expired at {}; {remedy}", who.expiry()))
+    }
+
+    /// Waits until there is a refusal.
+    pub async fn shuts_on(&self, who: &Identity) -> String {
+        let mut changes = self.0.subscribe();
+        loop {
+            if let Some(refusal) = self.refusal(who) {
+                return refusal;
+            }
+            let _ =
+                tokio::time::timeout(who.time_left().unwrap_or(std::time::Duration::MAX), changes.changed())
+                    .await;
+        }
+    }
+}

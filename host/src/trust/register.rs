@@ -1,0 +1,102 @@
+//! The users and the nodes' files that the administrator has added.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use nmhost_scheduler::{Person, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Revocations, Role};
+use crate::files;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Register {
+    version: u32,
+    members: Vec<Member>,
+    /// `None` for a local master.
+    #[serde(skip)]
+    path: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub role: Role,
+    pub name: String,
+    pub groups: Vec<String>,
+    pub added_at: Time,
+    /// Of the file that lasts longest.
+    pub expires_at: Option<Time>,
+    pub revoked_at: Option<Time>,
+    /// Revoking raises it, so that adding the name again revives no old file.
+    generation: u32,
+}
+
+impl Register {
+    pub fn open(path: Option<PathBuf>) -> Result<Self> {
+        let Some(existing) = path.as_ref().filter(|path| path.exists()) else {
+            return Ok(Self { version: VERSION, members: Vec::new(), path });
+        };
+        let read = files::read_toml(existing, VERSION)
+            .with_context(|| format!("cannot read {}", existing.display()))?;
+        Ok(Self { path, ..read })
+    }
+
+    pub fn members(&self, role: Role) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.role == role)
+    }
+
+    pub fn person(&self, who: &Identity) -> Person {
+        let member = self.members(who.role).find(|member| member.name == who.name);
+        let groups = member.map(|member| member.groups.clone()).unwrap_or_default();
+        Person { name: who.name.clone(), groups, is_admin: who.role == Role::Admin }
+    }
+
+    /// Adds a name, or renews it. With no `groups`, one that is not revoked keeps those it has.
+    pub fn add(
+        &mut self,
+        who: Identity,
+        groups: Option<Vec<String>>,
+        now: Time,
+    ) -> Result<(Identity, Member)> {
+        let old = self.members(who.role).find(|member| member.name == who.name);
+        let generation = old.map_or(0, |old| old.generation);
+        let live = old.filter(|old| old.revoked_at.is_none());
+        let member = Member {
+            role: who.role,
+            name: who.name.clone(),
+            groups: groups.or(live.map(|old| old.groups.clone())).unwrap_or_default(),
+            added_at: live.map_or(now, |old| old.added_at),
+            expires_at: live.map_or(who.expires_at, |old| Some(old.expires_at?.max(who.expires_at?))),
+            revoked_at: None,
+            generation,
+        };
+        self.put(member.clone())?;
+        Ok((Identity { generation, ..who }, member))
+    }
+
+    /// Gives `false` if there is no such name.
+    pub fn revoke(&mut self, role: Role, name: &str, now: Time) -> Result<bool> {
+        let Some(old) = self.members(role).find(|member| member.name == name).cloned() else {
+            return Ok(false);
+        };
+        self.put(Member { revoked_at: old.revoked_at.or(Some(now)), generation: old.generation + 1, ..old })?;
+        Ok(true)
+    }
+
+    pub fn revocations(&self) -> Revocations {
+        let revoked = self.members.iter().filter(|member| member.generation > 0);
+        Revocations(revoked.map(|member| (member.role.key(&member.name), member.generation)).collect())
+    }
+
+    /// Nothing changes unless it is on disk.
+    fn put(&mut self, member: Member) -> Result<()> {
+        let mut next = self.clone();
+        next.members.retain(|other| (other.role, &other.name) != (member.role, &member.name));
+        next.members.insert(next.members.partition_point(|other| other.name < member.name), member);
+        next.path.iter().try_for_each(|path| files::write_toml(path, &next))?;
+        *self = next;
+        Ok(())
+    }
+}
