@@ -1,5 +1,10 @@
 //! Jobs that read from and write to a real S3 server.
 
+use std::fs;
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use nmhost_cluster::{Client, Cluster};
 
 use crate::support::s3::{CREDENTIALS, S3Server};
@@ -62,6 +67,60 @@ fn output_on_s3_appears_whole_or_not_at_all() {
 
     save("10 1 fail").exits_with(1).says(&["s3://data/out already exists"]);
     assert_eq!(lines("second").len(), count);
+}
+
+#[test]
+fn an_overwrite_on_s3_replaces_all_or_nothing() {
+    let Some(s3) = S3Server::start() else { return };
+    let (cluster, alice) = cluster_for(&s3);
+    let overwrite = |input: &str, bad: &str| {
+        alice.job(CREDENTIALS, &format!("overwrite s3://data/{input} s3://data/out {bad}")).run()
+    };
+    let lines = |copy: &str| {
+        s3.download("out", &cluster.dir().join(copy));
+        text::output_lines(&cluster.dir().join(copy))
+    };
+    s3.put("new.txt", "x\ny\n");
+    alice.job(CREDENTIALS, "save s3://data/out 9 9 well").run().success();
+    let old = lines("old");
+
+    overwrite("new.txt", "y").exits_with(1).says(&["this line is bad"]);
+    overwrite("out/part-00001", "none").exits_with(1).says(&["out/part-00001"]);
+    assert_eq!(lines("kept"), old);
+
+    overwrite("new.txt", "none").success();
+    assert_eq!(lines("replaced"), ["x", "y"]);
+}
+
+#[test]
+fn sessions_runs_from_and_to_s3() {
+    let Some(s3) = S3Server::start() else { return };
+    let (cluster, alice) = cluster_for(&s3);
+    let mut log = GzEncoder::new(Vec::new(), Compression::fast());
+    for (time, user) in [("09:00", "ada"), ("09:20", "ada"), ("09:25", "bo"), ("11:00", "ada")] {
+        writeln!(log, r#"{{"time": "2031-05-17T{time}:00Z", "user": "{user}", "path": "/{time}"}}"#).unwrap();
+    }
+    let (log, users) = (log.finish().unwrap(), "user,country\nada,Peru\n");
+    s3.put("logs/day.gz", &log);
+    s3.put("users.csv", users);
+    let sessions = |options: &str, root: &str| {
+        let paths = ["logs", "users.csv", "out"].map(|name| format!("{root}/{name}"));
+        let command = alice.command("example").words("--deploy-mode cluster").words(options);
+        command.arg("sessions").args(paths).run().success().prints("3 sessions\n");
+    };
+    sessions(CREDENTIALS, "s3://data");
+
+    // DuckDB checks what this example writes to a folder, so S3 must hold the same bytes.
+    let dir = cluster.dir().join("sessions");
+    fs::create_dir_all(dir.join("logs")).unwrap();
+    fs::write(dir.join("logs/day.gz"), log).unwrap();
+    fs::write(dir.join("users.csv"), users).unwrap();
+    sessions(&format!("--dir-rw {}", dir.display()), dir.to_str().unwrap());
+    let names = s3.names("out");
+    assert_eq!(names.len(), fs::read_dir(dir.join("out")).unwrap().count());
+    for name in names {
+        assert!(s3.get(&format!("out/{name}")) == fs::read(dir.join("out").join(&name)).unwrap(), "{name}");
+    }
 }
 
 #[test]

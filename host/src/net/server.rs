@@ -2,13 +2,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
+use nmhost_protocol::wire;
 use parking_lot::Mutex;
 use quinn::{Connection, Incoming, VarInt};
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::stream::MAX_REQUEST;
 use super::{Endpoint, Reader, Writer};
 use crate::trust::{Gate, Identity};
 
@@ -17,6 +19,8 @@ const MAX_HANDSHAKES: usize = 4096;
 const HANDSHAKES_BEFORE_RETRY: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTIONS_PER_TENANT: usize = 512;
+/// Of the requests that one tenant has begun to send, on all its connections.
+const ARRIVING_MIB_PER_TENANT: usize = 64;
 /// A daemon's streams are paid for by the guests that cause them, so it gets more when it needs them.
 const FIRST_DAEMON_STREAMS: usize = 256;
 
@@ -46,12 +50,27 @@ pub trait Service: Send + Sync + 'static {
     ) -> impl Future<Output = Result<()>> + Send;
 }
 
-type TenantConnections = Mutex<HashMap<Identity, Arc<Semaphore>>>;
+/// What one tenant has left.
+struct Allowance {
+    connections: Semaphore,
+    arriving_bytes: Semaphore,
+}
+
+type Allowances = Mutex<HashMap<Identity, Arc<Allowance>>>;
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self {
+            connections: Semaphore::new(CONNECTIONS_PER_TENANT),
+            arriving_bytes: Semaphore::new(ARRIVING_MIB_PER_TENANT << 20),
+        }
+    }
+}
 
 /// Answers requests until the endpoint is closed.
 pub async fn serve<S: Service>(endpoint: Endpoint, service: Arc<S>) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-    let tenants = Arc::new(TenantConnections::default());
+    let tenants = Arc::new(Allowances::default());
     while let Some(incoming) = endpoint.accept().await {
         let busy = MAX_HANDSHAKES - handshakes.available_permits() >= HANDSHAKES_BEFORE_RETRY;
         if busy && !incoming.remote_address_validated() {
@@ -65,7 +84,7 @@ pub async fn serve<S: Service>(endpoint: Endpoint, service: Arc<S>) {
 async fn serve_connection<S: Service>(
     incoming: Incoming,
     turn: OwnedSemaphorePermit,
-    tenants: Arc<TenantConnections>,
+    tenants: Arc<Allowances>,
     service: Arc<S>,
 ) {
     let address = incoming.remote_address();
@@ -74,18 +93,16 @@ async fn serve_connection<S: Service>(
         Err(error) => return tracing::info!("refused a connection from {address}: {error:#}"),
     };
     drop(turn);
-    let _slot = if caller.identity.role.is_daemon() {
+    let allowance = if caller.identity.role.is_daemon() {
         // These connections carry many tenants' streams, and one that is not read must not stall the rest.
         caller.connection.set_receive_window(VarInt::MAX);
         None
     } else {
-        let fresh = || Arc::new(Semaphore::new(CONNECTIONS_PER_TENANT));
-        let slots = tenants.lock().entry(caller.identity.clone()).or_insert_with(fresh).clone();
-        let Ok(slot) = slots.try_acquire_owned() else {
-            let reason = format!("{} already has {CONNECTIONS_PER_TENANT} connections", caller.identity);
-            return caller.connection.close(1u32.into(), reason.as_bytes());
-        };
-        Some(slot)
+        Some(tenants.lock().entry(caller.identity.clone()).or_default().clone())
+    };
+    let Ok(_slot) = allowance.as_ref().map(|left| left.connections.try_acquire()).transpose() else {
+        let reason = format!("{} already has {CONNECTIONS_PER_TENANT} connections", caller.identity);
+        return caller.connection.close(1u32.into(), reason.as_bytes());
     };
     let mut allowed = 0;
     // One who is barred from the start is told so in answer to each request. Anyone else is cut off.
@@ -107,12 +124,13 @@ async fn serve_connection<S: Service>(
             caller.connection.set_max_concurrent_bi_streams((allowed as u32).into());
         }
         let (service, caller, barred) = (service.clone(), caller.clone(), barred.clone());
+        let allowance = allowance.clone();
         tokio::spawn(async move {
             let (mut writer, mut reader) = (Writer(send), Reader(receive));
-            let served = match (reader.expect().await, barred) {
+            let served = match (read_request(&mut reader, allowance.as_deref()).await, barred) {
                 (_, Some(reason)) => Err(anyhow!(reason)),
                 (Ok(request), None) => service.handle(&caller, request, &mut writer, &mut reader).await,
-                (Err(error), None) => Err(error.context("the request was not understood")),
+                (Err(error), None) => Err(error),
             };
             if let Err(error) = served {
                 tracing::debug!("a request of {} failed: {error:#}", caller.identity);
@@ -121,6 +139,15 @@ async fn serve_connection<S: Service>(
             }
         });
     }
+}
+
+async fn read_request<T: DeserializeOwned>(reader: &mut Reader, allowance: Option<&Allowance>) -> Result<T> {
+    let length = reader.length(MAX_REQUEST).await?.context("the request is empty")?;
+    let held = allowance.map(|left| left.arriving_bytes.try_acquire_many(length as u32)).transpose();
+    let Ok(_held) = held else {
+        bail!("you are already sending {ARRIVING_MIB_PER_TENANT} MiB of requests; wait for their answers");
+    };
+    wire::decode(&reader.body(length).await?).context("the request was not understood")
 }
 
 async fn handshake(incoming: Incoming) -> Result<Caller> {

@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 use super::refusal::explain;
 
 /// The longest frame that a server reads, or a client.
-const MAX_REQUEST: usize = 8 << 20;
+pub(super) const MAX_REQUEST: usize = 8 << 20;
 const MAX_REPLY: usize = 256 << 20;
 /// A frame's length is only a claim, so a longer buffer grows as the bytes arrive.
 const FIRST_ALLOCATION: usize = 64 << 10;

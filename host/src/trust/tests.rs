@@ -15,7 +15,7 @@ use super::{Authority, ClusterFile, Credentials, Identity, Member, Role};
 use crate::guest::{CompileLimits, start_runtime};
 use crate::limits::Limits;
 use crate::messages::{Addition, ApplicationSpec, AttemptRequest, NodeRequest, RmRequest, SubmitStep};
-use crate::net::{Binding, Endpoint, Lane, ask, request};
+use crate::net::{Binding, Endpoint, Lane, Reader, ask, request};
 use crate::node_manager::{NodeConfig, NodeManager};
 use crate::resource_manager::{ResourceManager, ResourceManagerConfig};
 
@@ -226,4 +226,21 @@ fn a_token_names_its_bearer_and_cannot_be_altered() {
     assert_eq!(authority.bearer_of(&token), Some(user("a.nn")));
     assert_eq!(authority.bearer_of(&token.replace("user/a.nn", "admin/admin")), None);
     assert_eq!(Authority::new().unwrap().bearer_of(&token), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tenants_unfinished_requests_are_bounded_and_hold_up_nobody_else() {
+    let cluster = Cluster::start().await;
+    let connection =
+        cluster.connect(&cluster.credentials(&user("ann")), Role::ResourceManager).await.unwrap();
+    let (mut unfinished, mut answers) = (Vec::new(), tokio::task::JoinSet::new());
+    for _ in 0..9 {
+        let (mut send, receive) = connection.open_bi().await.unwrap();
+        send.write_all(&(8u32 << 20).to_le_bytes()).await.unwrap();
+        unfinished.push(send);
+        answers.spawn(async { Reader(receive).reply::<IgnoredAny>().await });
+    }
+    let refusal = answers.join_next().await.unwrap().unwrap().unwrap_err().to_string();
+    assert!(refusal.contains("already sending 64 MiB"), "{refusal}");
+    assert_eq!(cluster.refusal(&user("bob"), Role::ResourceManager, &RmRequest::Nodes).await, "");
 }

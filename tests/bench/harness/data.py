@@ -50,6 +50,14 @@ def count_words(text: Path) -> str:
 
 
 @functools.cache
+def weigh_lines(text: Path) -> str:
+    """How many lines there are, and the sum of their bytes."""
+    content = text.read_bytes()
+    lines = content.count(b"\n")
+    return f"{lines}/{sum(content) - lines * 10}"
+
+
+@functools.cache
 def digest_sorted(text: Path) -> str:
     return run("bash", "-o", "pipefail", "-c", 'LC_ALL=C sort "$0" | sha256sum', text).stdout.split()[0]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import data, files, sharing
 from .bench import Bench, Checked, find, job_options
-from .cluster import daemon, memory_of
+from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
 from .table import MIB, Line, Peer, size
 
@@ -106,23 +106,29 @@ def scaling(bench: Bench) -> Lines:
 
 
 def spill(bench: Bench) -> Lines:
-    options, grants = job_options("64m", "64m"), 3 * 64 * MIB
-    records = data.tenth_of(data.input_of("sort"), bench.scratch)
+    options, grants, whole = job_options("64m", "64m"), 3 * 64 * MIB, data.input_of("sort")
+    tenth = data.tenth_of(whole, bench.scratch)
     data.warm("sort")
-    with bench.new_cluster() as cluster:
-        bench.example(cluster, "pi", options=options)
-        with cluster.watch() as less:
-            tenth = bench.median(
-                partial(bench.example, cluster, "sort", records, data.digest_sorted(records), options)
-            )
-        with cluster.watch() as usage:
-            whole = bench.median(partial(bench.example, cluster, "sort", options=options))
-    yield Line(
-        "sort in 64 MiB executors", whole.seconds, Peer("a tenth", tenth.seconds), whole.answer, within=12
-    )
-    title = f"its node's memory (and {size(usage.blocks)} of blocks)"
-    yield Line(title, usage.memory, Peer("grants and margin", grants + NODE_MARGIN), unit=size, within=1)
-    yield Line(title, usage.memory, Peer("a tenth", less.memory), unit=size)
+
+    def once(cluster: Cluster, operator: str, records: Path) -> Checked:
+        if operator == "sort":
+            return bench.example(cluster, "sort", records, data.digest_sorted(records), options)
+        module = bench.guests / "one_key.wasm"
+        finished = cluster.run("submit", *options, "--dir", records.parent, module, operator, records)
+        return Checked(finished.seconds, data.expect(operator, finished.stdout.strip(), data.weigh_lines(records)))
+
+    for operator, title in (("sort", "sort"), ("group", "group of one key"), ("join", "join of one key")):
+        with bench.new_cluster() as cluster:
+            # This one compiles the module.
+            once(cluster, operator, tenth)
+            with cluster.watch() as less:
+                small = bench.median(partial(once, cluster, operator, tenth))
+            with cluster.watch() as usage:
+                large = bench.median(partial(once, cluster, operator, whole))
+        peer = Peer("a tenth", small.seconds)
+        yield Line(f"{title} in 64 MiB executors", large.seconds, peer, large.answer, within=12)
+        title, check = f"its node's memory (and {size(usage.blocks)} of blocks)", f"a tenth: {size(less.memory)}"
+        yield Line(title, usage.memory, Peer("grants and margin", grants + NODE_MARGIN), check, unit=size, within=1)
 
 
 def shell_options(bench: Bench, containers: int, program: str) -> list[Word]:

@@ -9,7 +9,7 @@ use std::io::BufRead;
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
-use nmhost_sdk::SparkContext;
+use nmhost_sdk::{Output, SparkContext};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -58,6 +58,13 @@ fn main() -> Result {
                 number
             });
             checked.save_as_text_file(path)?;
+        }
+        ["overwrite", input, output, bad] => {
+            let checked = sc.text_file(input).map(|line| {
+                assert!(line != bad, "this line is bad");
+                line
+            });
+            checked.save_as_text_file(Output::from(output).overwrite())?;
         }
         ["shout"] => {
             println!("reading");
