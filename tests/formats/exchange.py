@@ -1,7 +1,7 @@
-"""nmhost reads what DuckDB, pandas and pyarrow write with their default settings, and they read what it writes.
+"""nmhost reads what DuckDB, pandas and pyarrow write by default, and they read what it writes.
 
-`make test-formats` installs them and runs this. The binary is $NMHOST, or else target/debug/nmhost, and the job
-is $FORMATS_JOB, or else it is built.
+`make test-formats` installs them and runs this. The binary is $NMHOST, or else target/debug/nmhost, and
+the job is $FORMATS_JOB, or else it is built.
 """
 
 import bz2
@@ -80,7 +80,9 @@ def query(sql: str) -> Any:
 
 
 def json_rows(folder: Path) -> list[Row]:
-    return [json.loads(line) for part in sorted(folder.glob("part-*")) for line in part.read_bytes().splitlines()]
+    return [
+        json.loads(line) for part in sorted(folder.glob("part-*")) for line in part.read_bytes().splitlines()
+    ]
 
 
 def as_json(rows: list[Row]) -> list[Row]:
@@ -181,7 +183,9 @@ class Exchange(unittest.TestCase):
         }
         self.assertEqual(json_rows(self.copy("rare", source, "json")), [right])
         ours = self.copy("rare", source, "parquet")
-        self.assertEqual(query(f"SELECT big, stock FROM '{ours}/part-*'").fetchall(), [(2**64 - 1, right["stock"])])
+        self.assertEqual(
+            query(f"SELECT big, stock FROM '{ours}/*.parquet'").fetchall(), [(2**64 - 1, right["stock"])]
+        )
 
     def assert_duckdb_reads(self, kind: str, to: str, types: list[str]) -> None:
         with self.subTest(f"{kind} {to}"):
@@ -191,40 +195,52 @@ class Exchange(unittest.TestCase):
             self.assertEqual(as_json(rows), as_json(ROWS[kind]))
 
     def test_duckdb_reads_what_we_write(self) -> None:
-        def flat(count: str, seen: str) -> list[str]:
-            return ["BIGINT", "VARCHAR", "VARCHAR", count, "DOUBLE", "BOOLEAN", seen, "DATE"]
-
-        def nested(seen: str) -> list[str]:
-            return ["BIGINT", seen, "VARCHAR[]", "BIGINT[][]", f"{STOP}[]", STOP]
+        def flat(id_type: str, count: str) -> list[str]:
+            return [id_type, "VARCHAR", "VARCHAR", count, "DOUBLE", "BOOLEAN", ZONED, "DATE"]
 
         for to in ("csv", "csv.gz", "csv.zst"):
-            self.assert_duckdb_reads("flat", to, flat("BIGINT", ZONED))
+            self.assert_duckdb_reads("flat", to, flat("BIGINT", "BIGINT"))
         for to in ("parquet", "parquet.gz"):
-            self.assert_duckdb_reads("flat", to, flat("INTEGER", ZONED))
-        self.assert_duckdb_reads("nested", "parquet", nested(ZONED))
-        self.assert_duckdb_reads("flat", "json", flat("BIGINT", "TIMESTAMP"))
-        self.assert_duckdb_reads("nested", "json", nested("TIMESTAMP"))
+            self.assert_duckdb_reads("flat", to, flat("BIGINT", "INTEGER"))
+        # In JSON, DuckDB widens a column that has integers of both signs.
+        self.assert_duckdb_reads("flat", "json", flat("HUGEINT", "HUGEINT"))
+        for to in ("parquet", "json"):
+            self.assert_duckdb_reads(
+                "nested", to, ["BIGINT", ZONED, "VARCHAR[]", "BIGINT[][]", f"{STOP}[]", STOP]
+            )
 
     def test_pandas_reads_what_we_write(self) -> None:
         for kind, rows in ROWS.items():
             self.assertEqual(from_frame(pandas.read_parquet(self.ours(kind, "parquet"))), rows)
 
         # Text has no types, so pandas must be told which columns are times, and that `007` is a name.
+        def from_json(part: Path) -> Any:
+            frame = pandas.read_json(part, lines=True, dtype=False)
+            return frame.assign(
+                **{name: pandas.to_datetime(frame[name]) for name in ("seen", "day") if name in frame}
+            )
+
         readers: dict[str, Callable[[Path], Any]] = {
             "csv": lambda part: pandas.read_csv(part, dtype={"name": str}, parse_dates=["seen", "day"]),
-            "json": lambda part: pandas.read_json(part, lines=True, dtype=False, convert_dates=["seen", "day"]),
+            "json": from_json,
         }
         for to in ("csv", "csv.gz", "csv.bz2", "json", "json.gz"):
             with self.subTest(to):
                 frames = map(readers[to.split(".")[0]], sorted(self.ours("flat", to).glob("part-*")))
                 read = [{**row, "day": row["day"].date()} for frame in frames for row in from_frame(frame)]
                 self.assertEqual(read, FLAT)
-                self.assertEqual([type(read[0][name]) for name in ("id", "score", "active")], [int, float, bool])
+                self.assertEqual(
+                    [type(read[0][name]) for name in ("id", "score", "active")], [int, float, bool]
+                )
 
     def test_sessions_gives_what_duckdb_works_out(self) -> None:
         chance, logs = random.Random(5), self.folder / "logs"
         logs.mkdir()
-        for name, pack in (("a.log.gz", gzip.compress), ("b.log.gz", gzip.compress), ("c.log.bz2", bz2.compress)):
+        for name, pack in (
+            ("a.log.gz", gzip.compress),
+            ("b.log.gz", gzip.compress),
+            ("c.log.bz2", bz2.compress),
+        ):
             times = (SEEN + timedelta(minutes=chance.randrange(3000)) for _ in range(1500))
             requests = [{"time": at, "user": f"u{chance.randrange(40)}", "path": f"/{at:%H}"} for at in times]
             lines = [json.dumps(request).encode() + b"\n" for request in as_json(requests)]
@@ -238,11 +254,13 @@ class Exchange(unittest.TestCase):
         right = query(f"""
             WITH requests AS (SELECT "user", time::TIMESTAMPTZ AS time, path FROM '{self.folder}/all.json'),
             marked AS (
-                SELECT *, time - lag(time) OVER (PARTITION BY "user" ORDER BY time) > INTERVAL 30 MINUTE AS is_new
+                SELECT *,
+                    time - lag(time) OVER (PARTITION BY "user" ORDER BY time) > INTERVAL 30 MINUTE AS is_new
                 FROM requests
             ),
             numbered AS (
-                SELECT *, count(*) FILTER (is_new) OVER (PARTITION BY "user" ORDER BY time) AS number FROM marked
+                SELECT *, count(*) FILTER (is_new) OVER (PARTITION BY "user" ORDER BY time) AS number
+                FROM marked
             )
             SELECT "user", country, min(time), max(time), list(path ORDER BY time, path)
             FROM numbered LEFT JOIN '{users}' USING ("user") GROUP BY "user", country, number ORDER BY 1, 3

@@ -22,13 +22,18 @@ def small_files(bench: Bench) -> Iterator[Line]:
     folder = bench.scratch / "small-files"
     many, one = folder / "many", folder / "one.txt"
     many.mkdir(parents=True)
-    texts = ["".join(f"line {line} of file {number % 100}\n" for line in range(50)) for number in range(SMALL_FILES)]
+    texts = [
+        "".join(f"line {line} of file {number % 100}\n" for line in range(50))
+        for number in range(SMALL_FILES)
+    ]
     for number, text in enumerate(texts):
         (many / f"{number:05}.txt").write_text(text)
     one.write_text("".join(texts))
 
     right = data.count_words(one)
-    ours, single = (bench.median(partial(bench.example, bench.cluster, "wordcount", path, right)) for path in (many, one))
+    ours, single = (
+        bench.median(partial(bench.example, bench.cluster, "wordcount", path, right)) for path in (many, one)
+    )
     command = ("bash", "-c", 'cd "$0" && cat -- * >/dev/null', many)
     cat = bench.median(lambda: Checked(run(*command).seconds, ""))
     peer = Peer(f"3 x cat ({cat.seconds * 1e3:.0f} ms) + one file", 3 * cat.seconds + single.seconds)
@@ -45,7 +50,9 @@ def readers(bench: Bench) -> Iterator[Line]:
 
     def total(reader: str, orders: Path, right: int) -> Checked:
         finished = job("total", reader, orders)
-        return Checked(finished.seconds, data.expect(f"the {reader} reader", finished.stdout.strip(), str(right)))
+        return Checked(
+            finished.seconds, data.expect(f"the {reader} reader", finished.stdout.strip(), str(right))
+        )
 
     sizes = {}
     for form in ("json", "json.gz", "json.zst", "json.bz2", "csv", "csv.gz", "parquet", "objects"):
@@ -57,6 +64,7 @@ def readers(bench: Bench) -> Iterator[Line]:
         runs += [] if name == "json" and packing else [(name, ORDERS // 10 * sum(range(10)))]
         for reader, right in runs:
             ours = bench.median(partial(total, reader, orders, right))
-            title = f"reading {reader}{packing and ' in .'}{packing}, {ORDERS / ours.seconds / 1e6:.1f} M records/s"
+            millions = ORDERS / ours.seconds / 1e6
+            title = f"reading {reader}{packing and ' in .'}{packing}, {millions:.1f} M records/s"
             yield Line(title, size / ours.seconds, check=ours.answer, unit=rate)
         shutil.rmtree(orders)

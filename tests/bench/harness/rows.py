@@ -115,7 +115,9 @@ def spill(bench: Bench) -> Lines:
             return bench.example(cluster, "sort", records, data.digest_sorted(records), options)
         module = bench.guests / "one_key.wasm"
         finished = cluster.run("submit", *options, "--dir", records.parent, module, operator, records)
-        return Checked(finished.seconds, data.expect(operator, finished.stdout.strip(), data.weigh_lines(records)))
+        return Checked(
+            finished.seconds, data.expect(operator, finished.stdout.strip(), data.weigh_lines(records))
+        )
 
     for operator, title in (("sort", "sort"), ("group", "group of one key"), ("join", "join of one key")):
         with bench.new_cluster() as cluster:
@@ -127,8 +129,13 @@ def spill(bench: Bench) -> Lines:
                 large = bench.median(partial(once, cluster, operator, whole))
         peer = Peer("a tenth", small.seconds)
         yield Line(f"{title} in 64 MiB executors", large.seconds, peer, large.answer, within=12)
-        title, check = f"its node's memory (and {size(usage.blocks)} of blocks)", f"a tenth: {size(less.memory)}"
-        yield Line(title, usage.memory, Peer("grants and margin", grants + NODE_MARGIN), check, unit=size, within=1)
+        title, check = (
+            f"its node's memory (and {size(usage.blocks)} of blocks)",
+            f"a tenth: {size(less.memory)}",
+        )
+        yield Line(
+            title, usage.memory, Peer("grants and margin", grants + NODE_MARGIN), check, unit=size, within=1
+        )
 
 
 def shell_options(bench: Bench, containers: int, program: str) -> list[Word]:

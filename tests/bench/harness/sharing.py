@@ -64,4 +64,6 @@ def share(bench: Bench) -> Iterator[Line]:
                 return finished
 
         ours = bench.median(once)
-    yield Line("pi on a cluster that another tenant fills", ours.seconds, Peer("limit", 2), ours.answer, within=1)
+    yield Line(
+        "pi on a cluster that another tenant fills", ours.seconds, Peer("limit", 2), ours.answer, within=1
+    )

@@ -137,11 +137,10 @@ impl Allocator {
     }
 
     pub fn handle_grant(&mut self, grant: Grant) {
-        let pool = self.pools.iter_mut().find(|pool| pool.size == grant.resources);
-        let pool = pool.map(|pool| {
+        let mut pool = self.pools.iter_mut().find(|pool| pool.size == grant.resources);
+        if let Some(pool) = &mut pool {
             pool.asked = pool.asked.saturating_sub(1);
-            pool
-        });
+        }
         // A grant can cross the message that withdraws it.
         let Some(pool) = pool.filter(|pool| !pool.is_full()) else {
             return self.actions.push_back(Action::Release(grant.container));
