@@ -103,7 +103,7 @@ class Exchange(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def nmhost(self, command: str, *words: str | Path) -> str:
-        options = ["--master", "local[2]", "--dir-rw", self.folder]
+        options = ["--master", "local[2]", "--dir-rw", str(self.folder)]
         environment = {**os.environ, "XDG_CACHE_HOME": str(ROOT / "target" / "tmp" / "formats")}
         done = subprocess.run(
             [NMHOST, command, *options, *words], capture_output=True, text=True, env=environment, timeout=600

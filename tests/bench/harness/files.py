@@ -54,7 +54,7 @@ def readers(bench: Bench) -> Iterator[Line]:
             finished.seconds, data.expect(f"the {reader} reader", finished.stdout.strip(), str(right))
         )
 
-    sizes = {}
+    sizes: dict[str, int] = {}
     for form in ("json", "json.gz", "json.zst", "json.bz2", "csv", "csv.gz", "parquet", "objects"):
         orders, (name, _, packing) = folder / form, form.partition(".")
         job("orders", ORDERS, form, orders)
