@@ -3,6 +3,7 @@ use std::mem::Discriminant;
 
 use nmhost_protocol::master::Locality;
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
+use rustc_hash::FxHashMap;
 
 use crate::holds::{FIRST_PATIENCE, HoldId};
 use crate::node::NodeIndex;
@@ -84,10 +85,10 @@ pub struct Application {
     pub demands: BTreeMap<Want, Demand>,
     pub load: Load,
     /// Nodes that have the attempt open, and what its workers hold on each.
-    pub nodes: BTreeMap<NodeIndex, Resources>,
+    pub nodes: FxHashMap<NodeIndex, Resources>,
     pub last_node: Option<NodeIndex>,
     /// By number, without those that are `leaving`.
-    pub containers: BTreeMap<u64, Container>,
+    pub containers: FxHashMap<u64, Container>,
     pub leaving: BTreeMap<u64, Leaving>,
     pub ended_containers: VecDeque<ContainerReport>,
     pub last_container: u64,
@@ -131,9 +132,9 @@ impl Application {
             master_node: None,
             demands: BTreeMap::new(),
             load: Load::default(),
-            nodes: BTreeMap::new(),
+            nodes: FxHashMap::default(),
             last_node: None,
-            containers: BTreeMap::new(),
+            containers: FxHashMap::default(),
             leaving: BTreeMap::new(),
             ended_containers: VecDeque::new(),
             last_container: 0,

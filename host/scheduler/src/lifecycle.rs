@@ -215,11 +215,8 @@ impl Scheduler {
         if !node.attempts.remove(&attempt) {
             return;
         }
-        let [first, last] = [0, u64::MAX].map(|number| ContainerId { attempt, epoch: 0, number });
         // A node reports them first, but nothing may be left behind if one does not.
-        for container in Vec::from_iter(
-            node.containers.range(first..=last).chain(node.leaving.range(first..=last)).copied(),
-        ) {
+        for container in node.containers_in_order(|container| container.attempt == attempt) {
             self.container_ended(container, Exit::new(Cause::Killed, "its application ended"));
         }
         self.application_mut(attempt.application).nodes.remove(&index);

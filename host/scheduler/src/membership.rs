@@ -45,7 +45,7 @@ impl Scheduler {
         self.departed.insert((node.last_heard, index));
         let how = if state == NodeState::Shutdown { "was shut down" } else { "was lost" };
         let (holds, attempts) = (node.holds.clone(), node.attempts.clone());
-        let containers = Vec::from_iter(node.containers.union(&node.leaving).copied());
+        let containers = node.containers_in_order(|_| true);
         holds.into_iter().for_each(|hold| self.drop_hold(hold));
         for container in containers {
             let what =

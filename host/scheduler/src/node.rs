@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nmhost_protocol::{AttemptId, ContainerId, NodeId, Resources};
+use rustc_hash::FxHashSet;
 
 use crate::holds::HoldId;
 use crate::partition::PartitionIndex;
@@ -22,12 +23,12 @@ pub struct Node {
     pub load: Load,
     pub masters: u32,
     /// Without those that are `leaving`.
-    pub containers: BTreeSet<ContainerId>,
+    pub containers: FxHashSet<ContainerId>,
     /// Containers whose masters have been warned of preemption.
-    pub leaving: BTreeSet<ContainerId>,
+    pub leaving: FxHashSet<ContainerId>,
     pub holds: BTreeSet<HoldId>,
     /// Attempts that have or had a container here, and so may keep blocks here.
-    pub attempts: BTreeSet<AttemptId>,
+    pub attempts: FxHashSet<AttemptId>,
 }
 
 impl Node {
@@ -48,15 +49,22 @@ impl Node {
             last_heard: now,
             load: Load::default(),
             masters: 0,
-            containers: BTreeSet::new(),
-            leaving: BTreeSet::new(),
+            containers: FxHashSet::default(),
+            leaving: FxHashSet::default(),
             holds: BTreeSet::new(),
-            attempts: BTreeSet::new(),
+            attempts: FxHashSet::default(),
         }
     }
 
     pub fn is_running(&self) -> bool {
         self.state == NodeState::Running
+    }
+
+    /// With those that are leaving.
+    pub fn containers_in_order(&self, wanted: impl Fn(&ContainerId) -> bool) -> Vec<ContainerId> {
+        let mut all = Vec::from_iter(self.containers.iter().chain(&self.leaving).copied().filter(wanted));
+        all.sort_unstable();
+        all
     }
 
     pub fn container_count(&self) -> usize {

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nmhost_protocol::{ApplicationId, Resources};
+use rustc_hash::FxHashMap;
 
 use crate::node::{Node, NodeIndex};
 use crate::rooms::{Rooms, Sizes};
@@ -19,9 +20,10 @@ pub struct Partition {
     pub free: Rooms,
     pub beside_masters: Rooms,
     pub racks: BTreeMap<String, usize>,
+    /// For workers, so without the nodes that have no core free.
     pub free_by_rack: Vec<Rooms>,
     /// Running nodes, by their ids and by their host names.
-    pub hosts: BTreeMap<String, BTreeSet<NodeIndex>>,
+    pub hosts: FxHashMap<String, BTreeSet<NodeIndex>>,
     pub shares: Shares,
     /// Whether something has changed that may let a master start.
     pub masters_stirred: bool,
@@ -41,7 +43,7 @@ impl Partition {
             beside_masters: Rooms::default(),
             racks: BTreeMap::new(),
             free_by_rack: Vec::new(),
-            hosts: BTreeMap::new(),
+            hosts: FxHashMap::default(),
             shares: Shares::new(policy, Resources::default()),
             masters_stirred: false,
             gate: None,
@@ -85,7 +87,8 @@ impl Partition {
     ) {
         let (old, new) = (|at: usize| old.map(|rooms| rooms[at]), |at: usize| new.map(|rooms| rooms[at]));
         self.free.update(index, old(0), new(0));
-        self.free_by_rack[node.rack_index].update(index, old(0), new(0));
+        let for_workers = |room: Option<Resources>| room.filter(|room| room.cores > 0);
+        self.free_by_rack[node.rack_index].update(index, for_workers(old(0)), for_workers(new(0)));
         self.beside_masters.update(index, old(1), new(1));
     }
 

@@ -1,5 +1,6 @@
 //! Takes borrowed containers back: a warning to their master, and a stop if they are still needed later.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
@@ -211,16 +212,14 @@ impl Scheduler {
                 if !(promising && self.may_preempt(id, size, first) && tried.insert(node)) {
                     continue;
                 }
-                let (before, mut next, mut seen) = (round.victims.len(), Some(first), None);
+                let (before, mut next, mut rest) = (round.victims.len(), Some(first), None);
                 while let Some(victim) = next.filter(|_| !has_room(self, node)) {
                     if self.may_preempt(id, size, victim) {
                         self.warn(victim, round);
                     }
                     round.steps += 1;
-                    let containers = &self.nodes[node].containers;
-                    next =
-                        seen.map_or(containers.last(), |seen| containers.range(..seen).next_back()).copied();
-                    seen = next;
+                    let in_order = || self.nodes[node].containers_in_order(|_| true);
+                    next = rest.get_or_insert_with(in_order).pop();
                 }
                 if has_room(self, node) {
                     return Some(node);
@@ -236,8 +235,14 @@ impl Scheduler {
 
     fn youngest(&self, id: ApplicationId) -> impl Iterator<Item = ContainerId> {
         let application = &self.applications[&id];
-        let ids = application.containers.keys().rev().map(|number| application.container_id(*number));
-        ids.filter(|container| !is_master(*container)).take(YOUNGEST)
+        let mut numbers = Vec::from_iter(application.containers.keys().copied().map(Reverse));
+        if numbers.len() > YOUNGEST {
+            numbers.select_nth_unstable(YOUNGEST);
+            numbers.truncate(YOUNGEST);
+        }
+        numbers.sort_unstable();
+        let ids = numbers.into_iter().map(|Reverse(number)| application.container_id(number));
+        ids.filter(|container| !is_master(*container))
     }
 
     fn node_of(&self, container: ContainerId) -> Option<NodeIndex> {

@@ -1,15 +1,19 @@
 //! Indexes of sizes, so that no decision has to look at every node or every application.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use nmhost_protocol::Resources;
 
 use crate::node::NodeIndex;
 
-/// Nodes by the room that they have.
+const WORD: usize = u64::BITS as usize;
+
+/// Nodes by the room that they have. Neighbours with the same room are bits of one word, which keeps the
+/// index of a large cluster in the processor's cache.
 #[derive(Default)]
-pub struct Rooms(BTreeSet<(u32, u64, Reverse<NodeIndex>)>);
+pub struct Rooms(BTreeMap<(u32, u64, Reverse<usize>), u64>);
 
 /// Sizes, each as often as it was added.
 #[derive(Default)]
@@ -17,24 +21,39 @@ pub struct Sizes(BTreeMap<(u32, u64), u32>);
 
 impl Rooms {
     pub fn update(&mut self, node: NodeIndex, old: Option<Resources>, new: Option<Resources>) {
-        let key = |room: Resources| (room.cores, room.memory, Reverse(node));
-        if old != new {
-            old.map(|room| self.0.remove(&key(room)));
-            self.0.extend(new.map(key));
+        let key = |room: Resources| (room.cores, room.memory, Reverse(node / WORD));
+        let bit = 1 << (node % WORD);
+        if old == new {
+            return;
+        }
+        if let Some(Entry::Occupied(mut word)) = old.map(|room| self.0.entry(key(room))) {
+            *word.get_mut() &= !bit;
+            if *word.get() == 0 {
+                word.remove();
+            }
+        }
+        if let Some(room) = new {
+            *self.0.entry(key(room)).or_default() |= bit;
         }
     }
 
     /// The nodes with room for `size`, the emptiest first.
     pub fn fitting(&self, size: Resources) -> impl Iterator<Item = NodeIndex> {
         let mut rest = self.0.range(..);
-        std::iter::from_fn(move || {
+        let words = std::iter::from_fn(move || {
             loop {
-                let &(cores, memory, Reverse(node)) = rest.next_back().filter(|room| room.0 >= size.cores)?;
+                let (&(cores, memory, Reverse(word)), &bits) =
+                    rest.next_back().filter(|it| it.0.0 >= size.cores)?;
                 if memory >= size.memory {
-                    return Some(node);
+                    return Some((word, bits));
                 }
-                rest = self.0.range(..(cores, 0, Reverse(NodeIndex::MAX)));
+                rest = self.0.range(..(cores, 0, Reverse(usize::MAX)));
             }
+        });
+        words.flat_map(|(word, bits)| {
+            let left =
+                std::iter::successors(Some(bits), |bits| Some(bits & (bits - 1)).filter(|bits| *bits != 0));
+            left.map(move |bits| word * WORD + bits.trailing_zeros() as usize)
         })
     }
 
