@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::cold_path;
+
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::{Error, tag};
@@ -230,7 +232,10 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
                 self.rest = rest;
                 visitor.visit_f64(f64::from_le_bytes(*bytes))
             }
-            _ => self.otherwise(visitor),
+            _ => {
+                cold_path();
+                self.otherwise(visitor)
+            }
         }
     }
 
@@ -297,11 +302,13 @@ impl<'de, const OPEN: bool> Items<'_, 'de, OPEN> {
     fn next<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
         let open = OPEN && *self.left == UNTIL_END;
         if *self.left == 0 || open && self.decoder.tag_is(tag::END) {
+            cold_path();
             *self.left = 0;
             return Ok(None);
         }
         *self.left -= usize::from(!open);
-        seed.deserialize(&mut *self.decoder).map(Some)
+        // Without the hints, each element halves the next one's odds, and the later ones are not inlined.
+        seed.deserialize(&mut *self.decoder).map(Some).inspect_err(|_| cold_path())
     }
 
     #[inline]
