@@ -53,7 +53,15 @@ impl<'a, K: Data + Ord, V: 'a> Rdd<'a, (K, V)> {
         let stage = bounds.id;
         Partitioning::ruled(ranges, Some(bounds), move || -> Router<K> {
             let bounds = Vec::from_iter(read_shuffle::<K>(stage, 0));
-            Box::new(move |key| bounds.partition_point(|bound| direction.compare(bound, key).is_lt()))
+            let prefixes = Vec::from_iter(bounds.iter().filter_map(|bound| direction.prefix(bound)));
+            Box::new(move |key| {
+                let prefix = direction.prefix(key);
+                let first = prefix.map_or(0, |prefix| prefixes.partition_point(|bound| *bound < prefix));
+                if prefixes.get(first).copied() != prefix {
+                    return first;
+                }
+                first + bounds[first..].partition_point(|bound| direction.compare(bound, key).is_lt())
+            })
         })
     }
 }

@@ -29,6 +29,15 @@ impl Direction {
             Self::Descending => b.cmp(a),
         }
     }
+
+    /// For a key that is text or bytes, its start as a number. Of two that differ, the smaller goes first.
+    #[inline]
+    pub fn prefix<K: Any>(self, key: &K) -> Option<u64> {
+        let bytes = as_bytes(key)?;
+        let padded = || std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0));
+        let prefix = u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
+        Some(if let Self::Ascending = self { prefix } else { !prefix })
+    }
 }
 
 pub fn sort<K: Data + Ord, V: Data>(
