@@ -1,5 +1,6 @@
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process;
+use std::{env, process};
 
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use crate::{Command, Nmhost};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) nmhost: Nmhost,
-    pub(crate) home: PathBuf,
+    pub(crate) variables: Vec<(&'static str, PathBuf)>,
     pub(crate) dir: PathBuf,
     pub(crate) cluster_file: Option<PathBuf>,
 }
@@ -17,11 +18,25 @@ pub struct Client {
 impl Client {
     /// Starts a command with these words, split at white space.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = process::Command::new(&self.nmhost.binary);
-        command.current_dir(&self.dir).env_clear().env("HOME", &self.home).env("TMPDIR", &self.home);
-        command.envs(self.nmhost.compile_cache.iter().map(|dir| ("NMHOST_COMPILE_CACHE", dir)));
+        let Nmhost { launcher, binary, .. } = &self.nmhost;
+        let mut line = launcher.iter().map(OsStr::new).chain([binary.as_os_str()]);
+        let mut command = process::Command::new(line.next().expect("it ends with the binary"));
+        command.args(line).current_dir(&self.dir).env_clear().envs(self.variables.iter().cloned());
+        // It finds the launcher.
+        command.envs(env::var_os("PATH").filter(|_| !launcher.is_empty()).map(|path| ("PATH", path)));
         command.envs(self.cluster_file.iter().map(|file| ("NMHOST_CLUSTER", file)));
         Command(command).words(words)
+    }
+
+    /// The same person elsewhere: see [`Nmhost::launched_by`].
+    pub fn launched_by(&self, launcher: &str) -> Self {
+        Self { nmhost: self.nmhost.clone().launched_by(launcher), ..self.clone() }
+    }
+
+    /// Starts `nmhost submit OPTIONS MODULE`. What is added to it is the job's arguments.
+    pub fn submit(&self, options: &str, module: impl AsRef<Path>) -> Command {
+        let module = std::path::absolute(module).expect("the path is not empty");
+        self.command("submit").words(options).arg(module)
     }
 
     /// The file with this client's identity, if it has one.

@@ -1,36 +1,53 @@
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::node::serve;
-use crate::{Client, Node, Process};
+use crate::daemon::{Kind, Recipe};
+use crate::{Client, Daemon};
 
-const QUEUE_FILE: &str = "queues.toml";
+/// What [`Cluster::start`] gives each node.
+const NODE: &str = "--cores 2 --memory 8g --export-rw .";
+const CACHE_VARIABLE: &str = "NMHOST_COMPILE_CACHE";
 
 /// The program under test.
 #[derive(Clone)]
 pub struct Nmhost {
     pub(crate) binary: PathBuf,
-    pub(crate) compile_cache: Option<PathBuf>,
+    pub(crate) launcher: Vec<String>,
+    compile_cache: Option<PathBuf>,
 }
 
-/// A ResourceManager and its nodes, each a process with its own state folder.
+/// ResourceManagers and their nodes, each a process with its own state folder.
+///
+/// Options are split at white space, and override the defaults, such as `--listen 127.0.0.1:0`.
 pub struct Cluster {
     // Dropped in this order, so that no process is left to write in the folder.
-    nodes: Vec<Node>,
-    resource_manager: Process,
+    nodes: Vec<Daemon>,
+    resource_managers: Vec<Daemon>,
     outsider: Client,
     root: TempDir,
 }
 
 impl Nmhost {
+    /// The one that `$NMHOST` names, or else `nmhost` on the `PATH`. It heeds `$NMHOST_COMPILE_CACHE`.
+    #[track_caller]
+    pub fn installed() -> Self {
+        let on_path = || {
+            let folders = env::var_os("PATH")?;
+            env::split_paths(&folders).map(|dir| dir.join("nmhost")).find(|file| file.is_file())
+        };
+        let binary = variable("NMHOST").or_else(on_path);
+        let found = Self::new(binary.expect("nmhost is not on the PATH; install it, or name it in NMHOST"));
+        variable(CACHE_VARIABLE).into_iter().fold(found, Self::compile_cache)
+    }
+
     #[track_caller]
     pub fn new(binary: impl AsRef<Path>) -> Self {
         let binary = binary.as_ref();
         let binary = fs::canonicalize(binary)
             .unwrap_or_else(|error| panic!("cannot find nmhost at {}: {error}", binary.display()));
-        Self { binary, compile_cache: None }
+        Self { binary, launcher: Vec::new(), compile_cache: None }
     }
 
     /// Keeps compiled modules here, so that clusters share them. Compiling one takes seconds.
@@ -38,63 +55,93 @@ impl Nmhost {
         Self { compile_cache: Some(std::path::absolute(dir).expect("the path is not empty")), ..self }
     }
 
+    /// Puts these words, such as `ip netns exec a`, before every command. They must `exec` it.
+    pub fn launched_by(self, launcher: &str) -> Self {
+        Self { launcher: launcher.split_whitespace().map(String::from).collect(), ..self }
+    }
+
     /// Starts a ResourceManager, with no nodes yet.
     #[track_caller]
     pub fn cluster(&self) -> Cluster {
-        self.start(None)
+        self.cluster_with("")
+    }
+
+    /// The same, with these options for `nmhost rm`.
+    #[track_caller]
+    pub fn cluster_with(&self, options: &str) -> Cluster {
+        let mut cluster = self.empty_cluster();
+        cluster.add_resource_manager(options);
+        cluster
     }
 
     /// The same, with this text as its `--queues` file.
     #[track_caller]
     pub fn cluster_with_queues(&self, queues: &str) -> Cluster {
-        self.start(Some(queues))
+        let mut cluster = self.empty_cluster();
+        fs::write(cluster.queue_file(), queues).expect("the folder is writable");
+        cluster.add_resource_manager("");
+        cluster
     }
 
+    /// Only the folders, for [`Cluster::add_resource_manager`] to go on from.
     #[track_caller]
-    fn start(&self, queues: Option<&str>) -> Cluster {
+    pub fn empty_cluster(&self) -> Cluster {
         let root = TempDir::with_prefix("nmhost-test-").expect("a temporary folder can be made");
         let [home, dir] = ["home", "work"].map(|name| root.path().join(name));
         [&home, &dir].into_iter().try_for_each(fs::create_dir).expect("the folder is writable");
-        let outsider = Client { nmhost: self.clone(), home, dir, cluster_file: None };
-        if let Some(queues) = queues {
-            fs::write(root.path().join(QUEUE_FILE), queues).expect("the folder is writable");
-        }
-        let resource_manager = start_resource_manager(&outsider, root.path());
-        Cluster { nodes: Vec::new(), resource_manager, outsider, root }
+        // The nodes of one cluster always share theirs.
+        let cache = self.compile_cache.clone().unwrap_or_else(|| root.path().join("compiled"));
+        let variables = vec![("HOME", home.clone()), ("TMPDIR", home), (CACHE_VARIABLE, cache)];
+        let outsider = Client { nmhost: self.clone(), variables, dir, cluster_file: None };
+        Cluster { nodes: Vec::new(), resource_managers: Vec::new(), outsider, root }
     }
 }
 
-#[track_caller]
-fn start_resource_manager(operator: &Client, root: &Path) -> Process {
-    let (command, queues) = (operator.command("rm --web 127.0.0.1:0"), root.join(QUEUE_FILE));
-    serve(if queues.exists() { command.arg("--queues").arg(queues) } else { command }, &root.join("rm")).0
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 impl Cluster {
-    /// Where clients and nodes run, so that `--export .` and `--dir .` name it. It starts empty.
+    /// A cluster of the [installed](Nmhost::installed) program. Each node has 2 cores and 8 GiB, whatever
+    /// the machine has, and exports [`dir`](Self::dir).
+    #[track_caller]
+    pub fn start(nodes: usize) -> Self {
+        Nmhost::installed().cluster().with_nodes(nodes)
+    }
+
+    /// The same, with this text as its `--queues` file.
+    #[track_caller]
+    pub fn start_with_queues(nodes: usize, queues: &str) -> Self {
+        Nmhost::installed().cluster_with_queues(queues).with_nodes(nodes)
+    }
+
+    /// Adds nodes like those of [`start`](Self::start).
+    #[track_caller]
+    pub fn with_nodes(mut self, count: usize) -> Self {
+        for _ in 0..count {
+            self.add_node(NODE);
+        }
+        self
+    }
+
+    /// Where clients and daemons run, so that `--export .` and `--dir .` name it. It starts empty.
     pub fn dir(&self) -> &Path {
         &self.outsider.dir
     }
 
-    /// The ResourceManager's state folder.
+    /// Holds all that the cluster has, and goes with it.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    /// The first ResourceManager's state folder.
     pub fn state_dir(&self) -> PathBuf {
-        self.root.path().join("rm")
-    }
-
-    pub fn resource_manager(&mut self) -> &mut Process {
-        &mut self.resource_manager
-    }
-
-    /// Kills it if it runs, and starts it again on the same state folder and port.
-    #[track_caller]
-    pub fn restart_resource_manager(&mut self) {
-        self.resource_manager.kill_and_reap();
-        self.resource_manager = start_resource_manager(&self.outsider, self.root.path());
+        self.resource_managers[0].state_dir().into()
     }
 
     /// What `queue refresh` reads, in a cluster that was started with queues.
     pub fn queue_file(&self) -> PathBuf {
-        self.root.path().join(QUEUE_FILE)
+        self.root().join("queues.toml")
     }
 
     /// A client with no cluster file, whose jobs run on a local master.
@@ -103,7 +150,12 @@ impl Cluster {
     }
 
     pub fn admin(&self) -> Client {
-        self.client(self.state_dir().join("admin.toml"))
+        self.admin_of(0)
+    }
+
+    /// A client with the `admin.toml` of this ResourceManager.
+    pub fn admin_of(&self, index: usize) -> Client {
+        self.client(self.resource_managers[index].state_dir().join("admin.toml"))
     }
 
     /// A client that uses this cluster file.
@@ -113,28 +165,87 @@ impl Cluster {
 
     #[track_caller]
     pub fn add_user(&self, name: &str) -> Client {
-        let file = self.root.path().join(format!("user-{name}.toml"));
-        self.admin().command("user add").arg(name).arg("--out").arg(&file).run().success();
+        self.add_user_with(name, "")
+    }
+
+    /// With options for `nmhost user add`, such as `--groups ads`.
+    #[track_caller]
+    pub fn add_user_with(&self, name: &str, options: &str) -> Client {
+        let file = self.root().join(format!("user-{name}.toml"));
+        self.admin().command("user add").arg(name).words(options).arg("--out").arg(&file).run().success();
         self.client(file)
     }
 
-    /// Starts a node with these options, split at white space, and waits until it has joined.
+    /// Starts a node, and waits until it has joined.
     #[track_caller]
-    pub fn add_node(&mut self, options: &str) -> &mut Node {
-        let join_file = self.root.path().join("join.toml");
-        if !join_file.exists() {
-            self.admin().command("node add --out").arg(&join_file).run().success();
-        }
-        let state_dir = self.root.path().join(format!("node-{}", self.nodes.len()));
-        self.nodes.push_mut(Node::start(self.outsider(), join_file, state_dir, options))
+    pub fn add_node(&mut self, options: &str) -> &mut Daemon {
+        self.start_node(self.outsider(), options)
+    }
+
+    /// See [`Nmhost::launched_by`].
+    #[track_caller]
+    pub fn add_node_launched_by(&mut self, launcher: &str, options: &str) -> &mut Daemon {
+        self.start_node(self.outsider.launched_by(launcher), options)
     }
 
     /// In the order in which they were added.
-    pub fn nodes(&self) -> &[Node] {
+    pub fn nodes(&self) -> &[Daemon] {
         &self.nodes
     }
 
-    pub fn node_mut(&mut self, index: usize) -> &mut Node {
+    pub fn node_mut(&mut self, index: usize) -> &mut Daemon {
         &mut self.nodes[index]
+    }
+
+    /// Starts a ResourceManager. Those of one cluster need the same `--etcd`, and should come before its
+    /// users and nodes, whose files name them.
+    #[track_caller]
+    pub fn add_resource_manager(&mut self, options: &str) -> &mut Daemon {
+        self.start_resource_manager(self.outsider(), options)
+    }
+
+    /// See [`Nmhost::launched_by`].
+    #[track_caller]
+    pub fn add_resource_manager_launched_by(&mut self, launcher: &str, options: &str) -> &mut Daemon {
+        self.start_resource_manager(self.outsider.launched_by(launcher), options)
+    }
+
+    /// In the order in which they were added.
+    pub fn resource_managers(&self) -> &[Daemon] {
+        &self.resource_managers
+    }
+
+    pub fn resource_manager_mut(&mut self, index: usize) -> &mut Daemon {
+        &mut self.resource_managers[index]
+    }
+
+    /// The first.
+    pub fn resource_manager(&mut self) -> &mut Daemon {
+        self.resource_manager_mut(0)
+    }
+
+    /// [Restarts](Daemon::restart) the first.
+    #[track_caller]
+    pub fn restart_resource_manager(&mut self) {
+        self.resource_manager().restart();
+    }
+
+    #[track_caller]
+    fn start_node(&mut self, operator: Client, options: &str) -> &mut Daemon {
+        let join_file = self.root().join("join.toml");
+        if !join_file.exists() {
+            self.admin().command("node add --out").arg(&join_file).run().success();
+        }
+        let state_dir = self.root().join(format!("node-{}", self.nodes.len()));
+        let recipe = Recipe { operator, kind: Kind::Node { join_file }, state_dir, options: options.into() };
+        self.nodes.push_mut(Daemon::start(recipe))
+    }
+
+    #[track_caller]
+    fn start_resource_manager(&mut self, operator: Client, options: &str) -> &mut Daemon {
+        let state_dir = self.root().join(format!("rm-{}", self.resource_managers.len()));
+        let kind = Kind::ResourceManager { queue_file: self.queue_file() };
+        let recipe = Recipe { operator, kind, state_dir, options: options.into() };
+        self.resource_managers.push_mut(Daemon::start(recipe))
     }
 }

@@ -1,24 +1,33 @@
 //! Gives a test a real nmhost cluster: separate processes on free loopback ports, in a temporary folder.
 //!
-//! Many can run at once, and one that is dropped leaves nothing behind. Whatever goes wrong is a panic
-//! that shows the command and its output.
+//! It runs the installed `nmhost`, and so builds no Wasmtime. Many clusters can run at once, none needs a
+//! host name, and one that is dropped leaves nothing behind. Whatever goes wrong is a panic that shows the
+//! command and its output.
 //!
 //! ```no_run
-//! let mut cluster = nmhost_cluster::Nmhost::new("target/release/nmhost").cluster();
-//! cluster.add_node("--cores 2 --memory 8g");
+//! let mut cluster = nmhost_cluster::Cluster::start(3);
 //! let alice = cluster.add_user("alice");
-//! let output = alice.command("example --deploy-mode cluster pi").run().success();
-//! assert!(output.stdout.starts_with("Pi is roughly 3.1"));
+//! let job = alice.command("example --deploy-mode cluster pi 1000").spawn();
+//! cluster.node_mut(2).pause();
+//! cluster.add_node("--cores 4 --rack /b");
+//! cluster.node_mut(2).resume();
+//! assert!(job.wait().success().stdout.starts_with("Pi is roughly 3.1"));
 //! ```
+//!
+//! [`Nmhost`] starts clusters of other shapes, such as one with queues, and [`build_job`] builds your job.
 
 mod client;
 mod cluster;
 mod command;
-mod node;
+mod daemon;
+mod job;
 mod process;
+mod usage;
 
 pub use client::Client;
 pub use cluster::{Cluster, Nmhost};
 pub use command::{Command, Output};
-pub use node::{Node, Usage};
+pub use daemon::Daemon;
+pub use job::build_job;
 pub use process::{Process, Signal, eventually};
+pub use usage::Usage;

@@ -52,6 +52,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
     /// Does nothing to a process that has ended.
     pub fn signal(&mut self, signal: Signal) {
         let signal = match signal {
@@ -61,7 +65,7 @@ impl Process {
             Signal::Pause => rustix::process::Signal::STOP,
             Signal::Resume => rustix::process::Signal::CONT,
         };
-        if matches!(self.child.try_wait(), Ok(None)) {
+        if self.is_running() {
             kill_process(Pid::from_child(&self.child), signal).expect("a child can be signalled");
         }
     }
@@ -86,6 +90,21 @@ impl Process {
         }
     }
 
+    /// Waits until this is on its stderr.
+    #[track_caller]
+    pub fn wait_for_stderr(&mut self, text: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.stderr().contains(text) {
+            assert!(self.listen(deadline), "expected {text:?} on stderr\n{}", self.output());
+        }
+    }
+
+    /// What it has written there so far.
+    pub fn stderr(&mut self) -> String {
+        self.catch_up();
+        String::from_utf8_lossy(&self.printed[STDERR]).into()
+    }
+
     /// Closes its stdin, and waits for its end.
     #[track_caller]
     pub fn wait(mut self) -> Output {
@@ -95,6 +114,11 @@ impl Process {
 
     #[track_caller]
     pub fn wait_with_stdin_open(mut self) -> Output {
+        self.finish()
+    }
+
+    #[track_caller]
+    pub(crate) fn finish(&mut self) -> Output {
         let deadline = Instant::now() + PATIENCE;
         while self.listen(deadline) {}
         self.output()
@@ -103,6 +127,10 @@ impl Process {
     pub(crate) fn kill_and_reap(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+
+    fn catch_up(&mut self) {
+        self.pieces.try_iter().for_each(|(stream, bytes)| self.printed[stream].extend(bytes));
     }
 
     /// Takes in what it prints next. Gives `false` once it has closed its output.
@@ -129,11 +157,11 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let was_running = matches!(self.child.try_wait(), Ok(None));
+        let was_running = self.is_running();
         self.kill_and_reap();
         // What the daemons logged may explain a failing test.
         if thread::panicking() {
-            self.pieces.try_iter().for_each(|(stream, bytes)| self.printed[stream].extend(bytes));
+            self.catch_up();
             eprintln!("{}{}", if was_running { "still running, and killed: " } else { "" }, self.output());
         }
     }
