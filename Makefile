@@ -11,14 +11,14 @@ LINTERS := target/linters
 ANALYSTS := target/analysts
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
 
-.PHONY: demo test test-formats bench lint release wasip1 wasip2 seaweedfs
+.PHONY: demo test test-formats bench lint release wasip1 wasip2 seaweedfs etcd
 .NOTPARALLEL:
 
 demo: release
 	@tests/demo
 
 # `build --all-targets` gives the suite its binary with the features that `test` uses.
-test: wasip1 wasip2 seaweedfs
+test: wasip1 wasip2 seaweedfs etcd
 	cargo build --locked --all-targets
 	cargo test --locked
 	cargo test --locked $(GUESTS)
@@ -31,7 +31,7 @@ test-formats: wasip1
 	  echo "WARNING: DuckDB, pandas and pyarrow could not be installed, so files are NOT TESTED with them" >&2; \
 	  test -z "$$CI"; fi
 
-bench: release
+bench: release etcd
 	tests/bench/run
 
 lint: wasip1 $(LINTERS)/installed
@@ -59,6 +59,12 @@ seaweedfs:
 	command -v weed || test -x target/seaweedfs/bin/weed \
 	  || micromamba create --yes --quiet --prefix $(CURDIR)/target/seaweedfs --channel conda-forge seaweedfs=4.18 \
 	  || echo "WARNING: no SeaweedFS, and micromamba could not install it, so S3 is NOT TESTED" >&2
+
+# Without it the suite leaves out its tests of standby ResourceManagers, and says so. In CI they fail.
+etcd:
+	command -v etcd || test -x target/etcd/bin/etcd \
+	  || micromamba create --yes --quiet --prefix $(CURDIR)/target/etcd --channel conda-forge etcd \
+	  || echo "WARNING: no etcd, and micromamba could not install it, so standbys are NOT TESTED" >&2
 
 $(LINTERS)/installed: tests/linters.txt
 	python3 -m venv $(LINTERS)

@@ -85,19 +85,22 @@ pub fn write_toml(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// Reads a file whose `version` key is at most `newest`.
 pub fn read_toml<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    parse_toml(&fs::read_to_string(path)?, newest)
+}
+
+pub fn parse_toml<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
     // The parser's full error quotes the line, which may hold a key.
     let brief = |error: toml::de::Error| anyhow::anyhow!("{}", error.message());
-    let text = fs::read_to_string(path)?;
-    let Versioned { version } = toml::from_str(&text).map_err(brief)?;
+    let Versioned { version } = toml::from_str(text).map_err(brief)?;
     ensure!(
         version <= newest,
         "it has version {version}, and this nmhost reads up to {newest}; upgrade nmhost"
     );
-    toml::from_str(&text).map_err(brief)
+    toml::from_str(text).map_err(brief)
 }
 
 /// Text as editors save it: UTF-8, or UTF-16 with a byte order mark.

@@ -2,12 +2,13 @@
 
 use nmhost_protocol::abi::Call;
 use nmhost_protocol::master::{ToNode, ToResourceManager};
-use nmhost_protocol::{Exit, wire};
+use nmhost_protocol::wire;
 
 pub use crate::guest::ABI;
 use crate::limits::Limits;
 use crate::messages::{
-    Audience, NodeCommand, NodeNews, NodeRequest, OutputChunk, ProbeAnswer, RmRequest, SubmitStep, Update,
+    Audience, FromSubmitter, NodeCommand, NodeNews, NodeRequest, OutputChunk, ProbeAnswer, RmRequest,
+    SubmitStep, Update,
 };
 
 /// Reads the bytes as each thing that a guest or a peer can send, and says how many of those they are.
@@ -20,9 +21,10 @@ pub fn decode_everything(bytes: &[u8]) -> usize {
         wire::decode::<RmRequest>(bytes).is_ok(),
         wire::decode::<NodeRequest>(bytes).is_ok(),
         wire::decode::<NodeNews>(bytes).is_ok(),
-        wire::decode::<(Audience, OutputChunk)>(bytes).is_ok(),
+        wire::decode::<Option<(Audience, OutputChunk)>>(bytes).is_ok(),
         wire::decode::<ProbeAnswer>(bytes).is_ok(),
-        wire::decode::<Exit>(bytes).is_ok(),
+        wire::decode::<FromSubmitter>(bytes).is_ok(),
+        wire::decode::<nmhost_scheduler::Ledger>(bytes).is_ok(),
         wire::decode::<Result<NodeCommand, String>>(bytes).is_ok(),
         wire::decode::<Result<SubmitStep, String>>(bytes).is_ok(),
         wire::decode::<Result<Update, String>>(bytes).is_ok(),
@@ -51,13 +53,19 @@ mod tests {
             (container.attempt, NodeId::new("a:1"), Resources { memory: 9, cores: 1 });
         let ask = ToResourceManager::Ask(Ask { id: 1, resources, total: 2, locality: Default::default() });
         let launch = Launch { args: vec!["a".into()], ..Launch::default() };
-        let chunk =
-            OutputChunk { container, stream: LogStream::Stdout, foreground: true, bytes: vec![1].into() };
+        let chunk = OutputChunk {
+            container,
+            stream: LogStream::Stdout,
+            foreground: true,
+            bytes: vec![1].into(),
+            stamp: Default::default(),
+        };
         let channel = AttemptRequest::Channel { to: Some(container), from: Sender::Driver };
         vec![
             wire::encode(&RmRequest::Submit {
                 spec: Box::new(ApplicationSpec::sample()),
                 shares_folders: true,
+                token: 1,
             }),
             wire::encode(&NodeRequest::ForAttempt(attempt, channel)),
             wire::encode(&NodeNews::Master(attempt, ask.clone())),
@@ -66,7 +74,7 @@ mod tests {
             wire::encode(&Ok::<_, ()>(SubmitStep::Accepted(attempt.application))),
             wire::encode(&Ok::<_, ()>(NodeCommand::Grant { container, resources })),
             wire::encode(&ProbeAnswer::Ok(vec![blake3::hash(b"").into()])),
-            wire::encode(&Exit::with_code(3)),
+            wire::encode(&FromSubmitter::End(nmhost_protocol::Exit::with_code(3))),
             wire::encode(&Call::OpenBlocks { blocks: vec![BlockId(node, 1)], section: 2 }),
             wire::encode(&ToNode::Start { container, launch }),
             wire::encode(&ask),

@@ -58,7 +58,8 @@ fn a_driver_that_makes_no_context_is_given_up() {
 fn a_job_whose_only_node_stops_says_that_it_is_lost() {
     for mode in DEPLOY_MODES {
         let (mut cluster, alice) = cluster_with(&["--cores 2 --memory 8g"]);
-        let mut job = alice.job(mode, "spin-in-tasks").spawn();
+        let options = format!("{mode} --conf spark.yarn.maxAppAttempts=1");
+        let mut job = alice.job(&options, "spin-in-tasks").spawn();
         assert_eq!(job.next_line(), "spinning");
         cluster.node_mut(0).signal(Signal::Terminate);
         job.wait().exits_with(125).says(&[cluster.nodes()[0].id()]);

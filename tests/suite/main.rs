@@ -3,6 +3,7 @@
 //! The binary is `$NMHOST`, or else `target/debug/nmhost`, which `make test` builds first. The guests are
 //! built from `tests/guests` on first use.
 
+mod attempts;
 mod bad_input;
 mod closures;
 mod confinement;
@@ -14,11 +15,14 @@ mod jobs;
 mod kill;
 mod limits;
 mod localization;
+mod nodes;
 mod operators;
 mod placement;
+mod restart;
 mod s3;
 mod settings;
 mod shell;
+mod standby;
 mod support;
 mod tenants;
 mod trust;

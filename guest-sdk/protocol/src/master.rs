@@ -18,6 +18,8 @@ pub enum ToResourceManager {
     Release(Vec<ContainerId>),
     /// From 0 to 1.
     Progress(f32),
+    /// Answers [`FromResourceManager::Draining`]: the attempt needs nothing of this node any more.
+    Vacated(NodeId),
     /// Ends the application with this outcome. The cluster then stops all its containers, the
     /// master's too. It is also accepted before `Register`.
     Unregister(Exit),
@@ -68,6 +70,19 @@ pub enum FromResourceManager {
     Preempting {
         containers: Vec<ContainerId>,
         within: u64,
+    },
+    /// An operator wants the node empty. What still runs there after so many milliseconds is stopped.
+    Draining {
+        node: NodeId,
+        within: u64,
+    },
+    /// The node is no longer being drained.
+    Resumed {
+        node: NodeId,
+    },
+    /// The node has gone, and the attempt's blocks there with it.
+    NodeLost {
+        node: NodeId,
     },
 }
 

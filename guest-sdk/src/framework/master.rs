@@ -238,6 +238,9 @@ impl ApplicationMaster {
                     containers.into_iter().map(|container| Event::Preempting { container, within });
                 self.inputs.extend(warnings.map(Input::Cluster));
             }
+            FromResourceManager::Draining { .. }
+            | FromResourceManager::Resumed { .. }
+            | FromResourceManager::NodeLost { .. } => {}
             FromResourceManager::Refused { ask, reason } => {
                 if let Some(resources) = self.asks.handle_refusal(ask) {
                     self.inputs.push_back(Input::Cluster(Event::Refused { resources, reason }));

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use nmhost_protocol::master::{FromResourceManager, Grant};
-use nmhost_protocol::{ApplicationId, Resources};
+use nmhost_protocol::{ApplicationId, ContainerId, Resources};
 
-use crate::application::{Application, Container, Phase, Want};
+use crate::application::{Application, Container, Phase, Want, is_master};
 use crate::holds::FIRST_PATIENCE;
 use crate::node::NodeIndex;
 use crate::partition::PartitionIndex;
 use crate::placement::Obstacle;
 use crate::policy::ROOT;
 use crate::shares::{Holder, Lane, ShareId, Shares};
-use crate::{Action, Scheduler};
+use crate::{Action, AttemptReport, Scheduler};
 
 /// So many of those whose turn it was, but who did not fit, are considered for a reservation.
 const MAX_PASSED: usize = 8;
@@ -25,6 +25,9 @@ pub type Passed = (ApplicationId, Want, Obstacle);
 impl Scheduler {
     /// Hands out containers one at a time, each to whoever is next, until none fits.
     pub(crate) fn allocate(&mut self) {
+        if self.is_recovering() {
+            return;
+        }
         let mut grants = Grants::new();
         for partition in 0..self.partitions.len() {
             loop {
@@ -119,51 +122,83 @@ impl Scheduler {
         let resources = demand.resources;
         // A hold that is no longer needed, or whose place under a limit this container takes.
         let replaced = demand.holds.last().copied();
-        application.last_container += 1;
-        application
-            .containers
-            .insert(application.last_container, Container { node: index, resources, granted_at: now });
         application.begin_waiting(now);
         application.patience = FIRST_PATIENCE;
-        let container = application.container_id(application.last_container);
-        let (node, rack) = (self.nodes[index].id.clone(), self.nodes[index].rack.clone());
-        let master_node = application.master_node.get_or_insert_with(|| node.clone());
-        let held = application.nodes.entry(index).or_insert_with(|| {
-            let (attempt, master_node) = (container.attempt, master_node.clone());
-            self.nodes[index].attempts.insert(attempt);
-            self.actions.push_back(Action::OpenAttempt { node: node.clone(), attempt, master_node });
-            Resources::default()
-        });
+        let was_told = application.told.take_if(|(_, had_no_worker)| *had_no_worker).is_some();
+        let (attempt, node) = (application.attempt, self.nodes[index].id.clone());
         match want {
             Want::Master => {
-                application.load.masters += resources;
-                application.phase = Phase::Launched;
+                (application.phase, application.master_node) = (Phase::Launched, Some(node.clone()));
+                application.master_incarnation = self.nodes[index].offer.incarnation;
+                application.attempts.push(AttemptReport {
+                    id: attempt,
+                    node,
+                    started_at: now,
+                    finished_at: None,
+                    exit: None,
+                });
                 self.partitions[application.partition].gate.take_if(|(first, _)| *first == id);
                 self.partitions[application.partition].masters_stirred = true;
-                self.actions.push_back(Action::StartMaster { node, container, resources });
+                self.save(id);
+                self.start_master(id, index);
             }
             Want::Ask(ask) => {
-                *held += resources;
-                application.load.workers += resources;
+                application.last_container += 1;
                 application.last_node = Some(index);
+                let container =
+                    ContainerId { attempt, epoch: self.term.epoch, number: application.last_container };
+                self.book(container, index, resources);
                 self.actions.push_back(Action::Grant { node: node.clone(), container, resources });
+                let rack = self.nodes[index].rack.clone();
                 grants.entry(id).or_default().push(Grant { container, ask, node, rack, resources });
             }
         }
-        let was_told = application.told.take_if(|(_, had_no_worker)| *had_no_worker).is_some();
         self.actions.extend((was_told || want == Want::Master).then_some(Action::Changed(id)));
+        replaced.into_iter().for_each(|hold| self.drop_hold(hold));
+    }
+
+    /// An attempt's number is stored before this, so its master's id needs no epoch to be unique.
+    pub(crate) fn start_master(&mut self, id: ApplicationId, index: NodeIndex) {
+        let application = self.application_mut(id);
+        application.last_container = 1;
+        let (container, resources) = (application.container_id(1), application.submission.master);
+        self.book(container, index, resources);
+        self.actions.push_back(Action::StartMaster {
+            node: self.nodes[index].id.clone(),
+            container,
+            resources,
+        });
+    }
+
+    /// Counts the container in its application and on its node, where it opens the attempt if need be.
+    pub(crate) fn book(&mut self, container: ContainerId, index: NodeIndex, resources: Resources) {
+        let ContainerId { attempt, epoch, number } = container;
+        let application = self.applications.get_mut(&attempt.application).expect("it has not ended");
+        application
+            .containers
+            .insert(number, Container { epoch, node: index, resources, granted_at: self.now });
+        let held = application.nodes.entry(index).or_insert_with(|| {
+            let node = self.nodes[index].id.clone();
+            let master_node = application.master_node.clone().expect("its master is placed first");
+            self.nodes[index].attempts.insert(attempt);
+            self.actions.push_back(Action::OpenAttempt { node, attempt, master_node });
+            Resources::default()
+        });
+        if is_master(container) {
+            application.load.masters += resources;
+        } else {
+            *held += resources;
+            application.load.workers += resources;
+        }
         self.change_node(index, |node| {
             node.containers.insert(container);
-            if want == Want::Master {
+            if is_master(container) {
                 node.masters += 1;
                 node.load.masters += resources;
             } else {
                 node.load.workers += resources;
             }
         });
-        match replaced {
-            Some(hold) => self.drop_hold(hold),
-            None => self.restate(id),
-        }
+        self.restate(attempt.application);
     }
 }

@@ -4,6 +4,7 @@ use std::mem::Discriminant;
 use nmhost_protocol::master::Locality;
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::holds::{FIRST_PATIENCE, HoldId};
 use crate::node::NodeIndex;
@@ -34,7 +35,7 @@ pub enum Phase {
     Ended(Outcome, Time),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub state: ApplicationState,
     pub exit: Exit,
@@ -57,6 +58,8 @@ pub struct Demand {
 }
 
 pub struct Container {
+    /// Of the scheduler that granted it.
+    pub epoch: u32,
     pub node: NodeIndex,
     pub resources: Resources,
     pub granted_at: Time,
@@ -82,6 +85,8 @@ pub struct Application {
     pub phase: Phase,
     pub progress: f32,
     pub master_node: Option<NodeId>,
+    /// Of that node, when the master was placed.
+    pub master_incarnation: u64,
     pub demands: BTreeMap<Want, Demand>,
     pub load: Load,
     /// Nodes that have the attempt open, and what its workers hold on each.
@@ -93,7 +98,10 @@ pub struct Application {
     pub ended_containers: VecDeque<ContainerReport>,
     pub last_container: u64,
     pub preempted: u64,
-    pub failed_attempts: Vec<Exit>,
+    /// Those whose master was started.
+    pub attempts: Vec<AttemptReport>,
+    /// Since when no node could run its next attempt.
+    pub stranded_since: Option<Time>,
     /// When it last got a container, or began to want one.
     pub waits_since: Time,
     /// Room is not reserved for it before then.
@@ -130,6 +138,7 @@ impl Application {
             phase: Phase::Queued,
             progress: 0.0,
             master_node: None,
+            master_incarnation: 0,
             demands: BTreeMap::new(),
             load: Load::default(),
             nodes: FxHashMap::default(),
@@ -139,7 +148,8 @@ impl Application {
             ended_containers: VecDeque::new(),
             last_container: 0,
             preempted: 0,
-            failed_attempts: Vec::new(),
+            attempts: Vec::new(),
+            stranded_since: None,
             waits_since: now,
             reserves_from: now,
             patience: FIRST_PATIENCE,
@@ -151,6 +161,7 @@ impl Application {
 
     pub fn begin_attempt(&mut self, now: Time) {
         self.attempt.number += 1;
+        self.stranded_since = None;
         (self.phase, self.progress, self.master_node, self.last_container) = (Phase::Queued, 0.0, None, 0);
         self.demands.insert(
             Want::Master,
@@ -166,6 +177,13 @@ impl Application {
     pub fn outcome(&self) -> Option<&Outcome> {
         match &self.phase {
             Phase::Ending(outcome) | Phase::Ended(outcome, _) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    pub fn finished_at(&self) -> Option<Time> {
+        match self.phase {
+            Phase::Ended(_, time) => Some(time),
             _ => None,
         }
     }
@@ -202,13 +220,17 @@ impl Application {
         }
     }
 
+    /// Of a container that has not ended.
     pub fn container_id(&self, number: u64) -> ContainerId {
-        ContainerId { attempt: self.attempt, epoch: 0, number }
+        ContainerId { attempt: self.attempt, epoch: self.numbered(number).map_or(0, |it| it.epoch), number }
     }
 
     pub fn container(&self, id: ContainerId) -> Option<&Container> {
-        let leaving = || self.leaving.get(&id.number).map(|leaving| &leaving.container);
-        self.containers.get(&id.number).or_else(leaving).filter(|_| id == self.container_id(id.number))
+        self.numbered(id.number).filter(|container| (id.attempt, id.epoch) == (self.attempt, container.epoch))
+    }
+
+    fn numbered(&self, number: u64) -> Option<&Container> {
+        self.containers.get(&number).or_else(|| self.leaving.get(&number).map(|leaving| &leaving.container))
     }
 
     pub fn remember(&mut self, ended: ContainerReport) {

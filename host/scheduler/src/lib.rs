@@ -5,13 +5,17 @@
 //! [`Action`]s that its caller carries out in order.
 //!
 //! Read `shares` for whose turn it is, `placement` for where a container goes, and `entitlement` for who
-//! may take from whom. [`Policy`] is the operator's queue file.
+//! may take from whom. [`Policy`] is the operator's queue file. `recovery` takes over from an earlier
+//! scheduler, with its `records` and the nodes' [`Ledger`]s.
 
 mod admission;
 mod allocation;
 mod application;
+mod attempts;
 mod entitlement;
+mod health;
 mod holds;
+mod ledger;
 mod lifecycle;
 mod membership;
 mod node;
@@ -20,6 +24,8 @@ mod placement;
 mod policy;
 mod preemption;
 mod reasons;
+mod records;
+mod recovery;
 mod report;
 mod review;
 mod rooms;
@@ -37,9 +43,13 @@ use serde::{Deserialize, Serialize};
 pub use crate::admission::{Refusal, Room};
 use crate::application::Application;
 use crate::holds::{Hold, HoldId};
+pub use crate::ledger::Ledger;
 use crate::node::{Node, NodeIndex};
 use crate::partition::Partition;
 pub use crate::policy::{AccessList, BadPolicy, ExportAccess, Person, Policy, Queue};
+use crate::records::Drain;
+pub use crate::records::{Change, Saved, Term};
+use crate::recovery::Recovery;
 pub use crate::report::*;
 
 /// Milliseconds since 1970.
@@ -54,7 +64,7 @@ pub const REVIEW_INTERVAL: Time = 200;
 pub const DEFAULT_QUEUE: &str = "default";
 
 /// What the scheduler needs to know of an application.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Submission {
     pub name: String,
@@ -74,6 +84,10 @@ pub struct Submission {
     pub tags: Vec<String>,
     /// How often its master may be started. 0 is the same as 1.
     pub attempts: u32,
+    /// So many masters may be lost with their nodes without counting in `attempts`.
+    pub spare_attempts: u32,
+    /// Tells a repeated submission from a new one, among its user's.
+    pub key: Option<String>,
     /// Whether it takes what it can get, and so may lose containers to its own user's other applications.
     pub elastic: bool,
     /// Whether it stands among its user's applications by arrival, as on a Spark standalone master.
@@ -92,11 +106,28 @@ pub struct NodeOffer {
     pub max_containers: u32,
     /// The release of nmhost that the node runs.
     pub version: String,
+    /// Tells this node from another at its address, and from itself before it was given up.
+    pub incarnation: u64,
+    /// Why the node is unhealthy, if it is.
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Event {
+    /// It has no containers.
     NodeJoined(NodeId, NodeOffer),
+    /// Only for a node that the scheduler [`awaits`](Scheduler::awaits).
+    NodeReturned(NodeId, NodeOffer, Ledger),
+    /// The node has become unhealthy for this reason, or healthy again.
+    NodeHealth(NodeId, Option<String>),
+    /// The node gets no more containers. What it still runs after so many milliseconds is stopped.
+    Drain {
+        node: NodeId,
+        within: Option<Time>,
+    },
+    Resume(NodeId),
+    /// From [`Ledger::take_delivered`].
+    Delivered(Vec<(NodeId, ContainerId)>),
     NodeHeard(NodeId),
     NodeLeft {
         node: NodeId,
@@ -114,6 +145,8 @@ pub enum Event {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
+    /// No later action may be carried out before this is durable, unless it [`can_lag`](Change::can_lag).
+    Store(Change),
     /// Comes before the attempt's first grant on that node.
     OpenAttempt {
         node: NodeId,
@@ -144,7 +177,12 @@ pub enum Action {
         attempt: AttemptId,
         message: FromResourceManager,
     },
-    /// The node went silent, and its connection should be closed.
+    /// Their masters have heard how these ended.
+    ForgetExits {
+        node: NodeId,
+        containers: Vec<ContainerId>,
+    },
+    /// The node is given up, and its connection should be closed.
     Disconnect(NodeId),
     /// The application's state, or its reason for waiting, changed.
     Changed(ApplicationId),
@@ -153,7 +191,9 @@ pub enum Action {
 }
 
 pub struct Scheduler {
-    cluster: u64,
+    term: Term,
+    recovery: Option<Recovery>,
+    drains: BTreeMap<NodeId, Drain>,
     last_number: u32,
     now: Time,
     policy: Policy,
@@ -182,7 +222,9 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(now: Time, policy: Policy) -> Self {
         Self {
-            cluster: now,
+            term: Term { started_at: now, epoch: 0 },
+            recovery: None,
+            drains: BTreeMap::new(),
             last_number: 0,
             now,
             unfinished: vec![0; policy.queues.len()],
@@ -245,13 +287,14 @@ impl Scheduler {
         let place @ (queue, partition) = self.admit(user, &submission)?;
         submission.queue.clone_from(&self.policy.queues[queue].name);
         self.last_number += 1;
-        let id = ApplicationId { cluster: self.cluster, number: self.last_number };
+        let id = ApplicationId { cluster: self.term.started_at, number: self.last_number };
         let mut application = Application::new(id, user, submission, place, now);
         let partition = &mut self.partitions[partition];
         application.share = Some(partition.shares.add(&self.policy, &application));
         partition.masters_stirred = true;
         self.applications.insert(id, Box::new(application));
         self.policy.path(queue).for_each(|queue| self.unfinished[queue] += 1);
+        self.save(id);
         self.set_deadline(id);
         self.restate(id);
         self.allocate();
@@ -261,6 +304,9 @@ impl Scheduler {
 
     pub fn handle(&mut self, now: Time, event: Event) {
         self.now = now;
+        if self.recovery.as_mut().is_some_and(|recovery| recovery.note(&event)) {
+            return;
+        }
         match event {
             Event::NodeHeard(node) => {
                 return self
@@ -272,7 +318,12 @@ impl Scheduler {
                 return self.master_said(attempt, progress);
             }
             Event::Timeout => return self.handle_timeout(),
+            Event::Delivered(containers) => return self.forget_exits(containers),
             Event::NodeJoined(node, offer) => self.node_joined(node, offer),
+            Event::NodeReturned(node, offer, ledger) => self.node_returned(node, offer, ledger),
+            Event::NodeHealth(node, problem) => self.set_health(&node, problem),
+            Event::Drain { node, within } => self.drain(node, within),
+            Event::Resume(node) => self.resume(node),
             Event::NodeLeft { node, cleanly: true } => self.node_left(&node, NodeState::Shutdown),
             Event::NodeLeft { node, cleanly: false } => self.node_left(&node, NodeState::Lost),
             Event::Master(attempt, message) => self.master_said(attempt, message),
@@ -280,6 +331,7 @@ impl Scheduler {
             Event::AttemptClosed(node, attempt) => self.attempt_closed(&node, attempt),
             Event::End(application, exit) => self.end_from_outside(application, exit),
         }
+        self.finish_recovery_if_due();
         self.allocate();
         self.plan_review();
     }
@@ -287,6 +339,10 @@ impl Scheduler {
     fn handle_timeout(&mut self) {
         if self.next_roll_call.is_some_and(|time| time <= self.now) {
             self.call_the_roll();
+        }
+        self.finish_recovery_if_due();
+        if !self.is_recovering() {
+            self.end_overdue_drains();
         }
         self.stop_overdue();
         self.expire();
@@ -302,11 +358,12 @@ impl Scheduler {
         let firsts =
             [self.lifetimes.first(), self.restarts.first()].map(|first| first.map(|(time, _)| *time));
         let others = [self.stops.first().map(|(time, _)| *time), self.next_roll_call, self.next_review];
-        firsts.into_iter().chain(others).flatten().min()
+        let rare = [self.recovery.as_ref().map(|recovery| recovery.until), self.next_drain_deadline()];
+        firsts.into_iter().chain(others).chain(rare).flatten().min()
     }
 
     /// When this scheduler started, which is part of every id.
     pub fn started_at(&self) -> Time {
-        self.cluster
+        self.term.started_at
     }
 }

@@ -7,12 +7,10 @@ use nmhost_protocol::master::{Ask, Completion, FromResourceManager, Locality, To
 use nmhost_protocol::{ApplicationId, AttemptId, Cause, ContainerId, Exit, NodeId};
 
 use crate::application::{Application, Container, Outcome, Phase, Want, is_master};
-use crate::{Action, ApplicationState, ContainerReport, ContainerState, HISTORY, Scheduler, Time};
+use crate::{Action, ApplicationState, Change, ContainerReport, ContainerState, HISTORY, Scheduler};
 
-const MAX_ASKS: usize = 256;
-const MAX_NAME: usize = 300;
-/// Milliseconds between a failed attempt and the next.
-const RESTART_PAUSE: Time = 1000;
+pub const MAX_ASKS: usize = 256;
+pub const MAX_NAME: usize = 300;
 
 impl Scheduler {
     pub(crate) fn master_said(&mut self, attempt: AttemptId, message: ToResourceManager) {
@@ -39,6 +37,7 @@ impl Scheduler {
             }
             ToResourceManager::Progress(part) if part.is_nan() => {}
             ToResourceManager::Progress(part) => application.progress = part.clamp(0.0, 1.0),
+            ToResourceManager::Vacated(node) => self.vacated(attempt, &node),
             ToResourceManager::Unregister(exit) => self.end_attempt(id, ApplicationState::Finished, exit),
         }
     }
@@ -100,7 +99,8 @@ impl Scheduler {
     pub(crate) fn container_ended(&mut self, container: ContainerId, mut exit: Exit) {
         let id = container.attempt.application;
         let Some(application) = self.applications.get_mut(&id) else { return };
-        let Some(&Container { node, resources: size, granted_at }) = application.container(container) else {
+        let Some(&Container { node, resources: size, granted_at, .. }) = application.container(container)
+        else {
             return;
         };
         application.containers.remove(&container.number);
@@ -163,34 +163,23 @@ impl Scheduler {
         self.end(id, if killed { ApplicationState::Killed } else { ApplicationState::Finished }, exit);
     }
 
-    fn end_attempt(&mut self, id: ApplicationId, state: ApplicationState, exit: Exit) {
-        let (again_at, application) = (self.now + RESTART_PAUSE, self.application_mut(id));
-        if !application.has_master() {
-            return;
-        }
-        let hopeless = matches!(exit.cause, Cause::BadModule | Cause::Refused);
-        if exit.is_success() || hopeless || application.attempt.number >= application.submission.attempts {
-            return self.end(id, state, exit);
-        }
-        application.failed_attempts.push(exit.clone());
-        self.close(id, Phase::Restarting(again_at), &exit);
-        self.restarts.insert((again_at, id));
-    }
-
     /// The first outcome stands.
     pub(crate) fn end(&mut self, id: ApplicationId, state: ApplicationState, exit: Exit) {
         let Some(application) = self.applications.get_mut(&id).filter(|a| a.outcome().is_none()) else {
             return;
         };
         application.deadline.map(|deadline| self.lifetimes.remove(&(deadline, id)));
+        application.note_attempts_end(self.now, &exit);
         self.close(id, Phase::Ending(Outcome { state, exit: exit.clone() }), &exit);
         self.settle(id);
     }
 
     /// Has the nodes stop the attempt's containers.
-    fn close(&mut self, id: ApplicationId, next: Phase, outcome: &Exit) {
+    pub(crate) fn close(&mut self, id: ApplicationId, next: Phase, outcome: &Exit) {
+        let before = mem::replace(&mut self.application_mut(id).phase, next);
+        self.save(id);
         let application = self.applications.get_mut(&id).expect("it has not ended");
-        if !matches!(mem::replace(&mut application.phase, next), Phase::Restarting(_)) {
+        if !matches!(before, Phase::Restarting(_)) {
             let (attempt, nodes) =
                 (application.attempt, application.nodes.keys().map(|node| self.nodes[*node].id.clone()));
             self.actions.extend(nodes.map(|node| Action::CloseAttempt {
@@ -215,6 +204,7 @@ impl Scheduler {
         if !node.attempts.remove(&attempt) {
             return;
         }
+        node.vacated.as_mut().map(|vacated| vacated.remove(&attempt));
         // A node reports them first, but nothing may be left behind if one does not.
         for container in node.containers_in_order(|container| container.attempt == attempt) {
             self.container_ended(container, Exit::new(Cause::Killed, "its application ended"));
@@ -224,8 +214,10 @@ impl Scheduler {
     }
 
     /// Moves on, if nothing of the attempt runs any more.
-    fn settle(&mut self, id: ApplicationId) {
-        let Some(application) = self.applications.get_mut(&id).filter(|it| it.nodes.is_empty()) else {
+    pub(crate) fn settle(&mut self, id: ApplicationId) {
+        let Some(application) =
+            self.applications.get_mut(&id).filter(|it| it.nodes.is_empty() && self.recovery.is_none())
+        else {
             return;
         };
         match &application.phase {
@@ -243,12 +235,14 @@ impl Scheduler {
                     .into_iter()
                     .for_each(|it| self.partitions[application.partition].shares.remove(it));
                 self.policy.path(application.queue).for_each(|queue| self.unfinished[queue] -= 1);
+                self.save(id);
                 self.actions.push_back(Action::Changed(id));
                 self.history.push_back(id);
                 if self.history.len() > HISTORY
                     && let Some(oldest) = self.history.pop_front()
                 {
                     self.applications.remove(&oldest);
+                    self.store(Change::Application(oldest, None));
                     self.actions.push_back(Action::Forget(oldest));
                 }
             }
@@ -289,7 +283,9 @@ impl Scheduler {
 
     pub(crate) fn tell_master(&mut self, id: ApplicationId, message: FromResourceManager) {
         let application = &self.applications[&id];
-        if let Some(node) = application.master_node.clone().filter(|_| application.has_master()) {
+        if let Some(node) =
+            application.master_node.clone().filter(|_| application.has_master() && self.recovery.is_none())
+        {
             self.actions.push_back(Action::TellMaster { node, attempt: application.attempt, message });
         }
     }

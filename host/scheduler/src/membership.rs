@@ -1,11 +1,12 @@
 //! Nodes join, leave and fall silent.
 
+use nmhost_protocol::master::FromResourceManager;
 use nmhost_protocol::{Cause, Exit, NodeId};
 
 use crate::application::is_master;
 use crate::node::Node;
-use crate::partition::Partition;
-use crate::{Action, NODE_EXPIRY, NodeOffer, NodeState, Scheduler};
+use crate::partition::{Partition, PartitionIndex};
+use crate::{Action, Change, NODE_EXPIRY, NodeOffer, NodeState, Scheduler};
 
 /// A node that has left is listed for this many milliseconds.
 const NODE_MEMORY: u64 = 3_600_000;
@@ -14,12 +15,27 @@ impl Scheduler {
     pub(crate) fn node_joined(&mut self, id: NodeId, offer: NodeOffer) {
         // The same address again is a node that restarted, and has none of its old containers.
         self.node_left(&id, NodeState::Lost);
-        let partition = self.partitions.iter().position(|it| it.label == offer.label).unwrap_or_else(|| {
-            self.partitions.push(Partition::new(&offer.label, &self.policy));
+        self.store(Change::Node(id.clone(), Some(offer.incarnation)));
+        self.add_node(id, offer);
+    }
+
+    pub(crate) fn partition(&mut self, label: &str) -> PartitionIndex {
+        self.partitions.iter().position(|it| it.label == label).unwrap_or_else(|| {
+            self.partitions.push(Partition::new(label, &self.policy));
             self.partitions.len() - 1
-        });
+        })
+    }
+
+    pub(crate) fn add_node(&mut self, id: NodeId, offer: NodeOffer) {
+        // While a scheduler recovers, a node may return twice.
+        if let Some(index) = self.running_node(&id) {
+            self.nodes[index].last_heard = self.now;
+            return self.set_health(&id, offer.problem);
+        }
+        let partition = self.partition(&offer.label);
         let rack = self.partitions[partition].rack_index(&offer.rack);
-        let node = Node::new(id.clone(), offer, partition, rack, self.now);
+        let mut node = Node::new(id.clone(), offer, partition, rack, self.now);
+        node.vacated = self.drains.get(&id).map(|_| Default::default());
         let forgotten =
             || self.departed.first().filter(|(time, _)| time + NODE_MEMORY <= self.now).map(|it| it.1);
         let index = self.node_indexes.get(&id).copied().or_else(forgotten).unwrap_or(self.nodes.len());
@@ -38,15 +54,29 @@ impl Scheduler {
     }
 
     pub(crate) fn node_left(&mut self, id: &NodeId, state: NodeState) {
-        let Some(index) = self.running_node(id) else { return };
+        let was_awaited = self.recovery.as_mut().is_some_and(|recovery| recovery.give_up(id));
+        let index = self.running_node(id);
+        if was_awaited || index.is_some() {
+            self.store(Change::Node(id.clone(), None));
+        }
+        let Some(index) = index else { return };
         let node = &mut self.nodes[index];
         self.partitions[node.partition].remove(index, node);
-        node.state = state;
+        node.left = Some(state);
         self.departed.insert((node.last_heard, index));
-        let how = if state == NodeState::Shutdown { "was shut down" } else { "was lost" };
+        let how = match state {
+            NodeState::Shutdown => "was shut down",
+            NodeState::Decommissioned => "ran out of time to drain",
+            _ => "was lost",
+        };
         let (holds, attempts) = (node.holds.clone(), node.attempts.clone());
         let containers = node.containers_in_order(|_| true);
         holds.into_iter().for_each(|hold| self.drop_hold(hold));
+        for attempt in &attempts {
+            if self.applications[&attempt.application].master_node.as_ref() != Some(id) {
+                self.tell_master(attempt.application, FromResourceManager::NodeLost { node: id.clone() });
+            }
+        }
         for container in containers {
             let what =
                 if is_master(container) { "the ApplicationMaster".into() } else { container.to_string() };

@@ -18,7 +18,10 @@ pub struct Node {
     pub partition: PartitionIndex,
     /// Its rack's place in its partition.
     pub rack_index: usize,
-    pub state: NodeState,
+    /// How it left the cluster, if it has.
+    pub left: Option<NodeState>,
+    /// While it is drained, the attempts that need nothing on it any more.
+    pub vacated: Option<FxHashSet<AttemptId>>,
     pub last_heard: Time,
     pub load: Load,
     pub masters: u32,
@@ -45,7 +48,8 @@ impl Node {
             offer,
             partition,
             rack_index,
-            state: NodeState::Running,
+            left: None,
+            vacated: None,
             last_heard: now,
             load: Load::default(),
             masters: 0,
@@ -57,7 +61,23 @@ impl Node {
     }
 
     pub fn is_running(&self) -> bool {
-        self.state == NodeState::Running
+        self.left.is_none()
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.vacated.is_none() && self.offer.problem.is_none()
+    }
+
+    pub fn state(&self) -> NodeState {
+        match (self.left, &self.vacated) {
+            (Some(state), _) => state,
+            (_, Some(vacated)) if self.container_count() == 0 && self.attempts.is_subset(vacated) => {
+                NodeState::Decommissioned
+            }
+            (_, Some(_)) => NodeState::Decommissioning,
+            _ if self.offer.problem.is_some() => NodeState::Unhealthy,
+            _ => NodeState::Running,
+        }
     }
 
     /// With those that are leaving.
@@ -73,7 +93,7 @@ impl Node {
 
     /// What is left beside so many containers of that size in all.
     pub fn beside(&self, count: usize, size: Resources) -> Resources {
-        if count < self.offer.max_containers as usize {
+        if count < self.offer.max_containers as usize && self.takes_work() {
             self.offer.capacity - size
         } else {
             Resources::default()
@@ -98,7 +118,8 @@ impl Node {
     pub fn report(&self) -> NodeReport {
         NodeReport {
             id: self.id.clone(),
-            state: self.state,
+            state: self.state(),
+            problem: self.offer.problem.clone(),
             rack: self.offer.rack.clone(),
             label: self.offer.label.clone(),
             version: self.offer.version.clone(),

@@ -17,6 +17,8 @@ pub struct Partition {
     pub label: String,
     pub total: Resources,
     pub capacities: Sizes,
+    /// How many of its running nodes take no work.
+    pub closed: usize,
     pub free: Rooms,
     pub beside_masters: Rooms,
     pub racks: BTreeMap<String, usize>,
@@ -39,6 +41,7 @@ impl Partition {
             label: label.into(),
             total: Resources::default(),
             capacities: Sizes::default(),
+            closed: 0,
             free: Rooms::default(),
             beside_masters: Rooms::default(),
             racks: BTreeMap::new(),
@@ -60,6 +63,7 @@ impl Partition {
 
     pub fn add(&mut self, index: NodeIndex, node: &Node) {
         self.total += node.offer.capacity;
+        self.closed += usize::from(!node.takes_work());
         self.capacities.update(None, Some(node.offer.capacity));
         for name in [node.id.as_str(), node.id.host()] {
             self.hosts.entry(name.into()).or_default().insert(index);
@@ -69,6 +73,7 @@ impl Partition {
 
     pub fn remove(&mut self, index: NodeIndex, node: &Node) {
         self.total -= node.offer.capacity;
+        self.closed -= usize::from(!node.takes_work());
         self.capacities.update(Some(node.offer.capacity), None);
         for name in [node.id.as_str(), node.id.host()] {
             if self.hosts.get_mut(name).is_some_and(|nodes| nodes.remove(&index) && nodes.is_empty()) {

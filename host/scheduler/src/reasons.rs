@@ -35,6 +35,9 @@ impl Scheduler {
         let (partition, demand) = (&self.partitions[application.partition], &application.demands[&want]);
         let (shares, queue, size) =
             (&partition.shares, &self.policy.queues[application.queue], demand.resources);
+        if self.is_recovering() {
+            return "the ResourceManager has just started, and waits for its nodes to return".into();
+        }
         if want == Want::Master
             && let Err(refusal) =
                 self.could_ever_run(&application.submission, application.queue, application.partition)
@@ -42,6 +45,10 @@ impl Scheduler {
             return refusal.to_string();
         }
         let what = if want == Want::Master { "its ApplicationMaster" } else { "a container" };
+        let closed = (partition.closed > 0).then(|| self.closed_nodes(application, size)).flatten();
+        if let Some(closed) = closed.as_ref().filter(|_| !self.could_open_node_hold(application, size)) {
+            return format!("{what} needs {size}, and no node of that size takes work: {closed}");
+        }
         let why = match self.obstacle(application, want) {
             Obstacle::NoNode if demand.locality.strict => {
                 let names = [&demand.locality.hosts[..], &demand.locality.racks].concat();
@@ -106,7 +113,8 @@ impl Scheduler {
             Some(hold) => format!("; node {} keeps what comes free for it", self.nodes[hold.node].id),
             None => String::new(),
         };
-        format!("{what} needs {size}, and {why}{remedy}")
+        let closed = closed.map(|closed| format!("; {closed}")).unwrap_or_default();
+        format!("{what} needs {size}, and {why}{remedy}{closed}")
     }
 
     fn no_room(&self, application: &Application, want: Want) -> String {

@@ -32,7 +32,10 @@ states! {
 states!(FinalStatus: Undefined, Succeeded, Failed, Killed);
 states!(AttemptState: Scheduled, Launched, Running, Finishing, Finished, Failed, Killed);
 states!(ContainerState: Running, Complete);
-states!(NodeState: Running, Lost, Shutdown);
+states! {
+    /// `Decommissioning` is being drained, and `Decommissioned` has nothing left that anyone needs.
+    NodeState: Running, Unhealthy, Decommissioning, Decommissioned, Lost, Shutdown
+}
 states!(QueueState: Running, Stopped);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +49,7 @@ pub struct ApplicationReport {
     pub label: String,
     pub priority: i32,
     pub tags: Vec<String>,
+    pub key: Option<String>,
     pub state: ApplicationState,
     pub final_status: FinalStatus,
     /// From 0 to 1.
@@ -59,6 +63,8 @@ pub struct ApplicationReport {
     pub attempt_state: AttemptState,
     /// How the attempts ended that were followed by another.
     pub failed_attempts: Vec<Exit>,
+    /// Every attempt whose master was started.
+    pub attempts: Vec<AttemptReport>,
     pub master_node: Option<NodeId>,
     pub allocated: Resources,
     pub running_containers: usize,
@@ -67,6 +73,16 @@ pub struct ApplicationReport {
     pub waiting: Option<String>,
     pub requests: Vec<RequestReport>,
     /// Set as soon as the outcome is decided.
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptReport {
+    pub id: AttemptId,
+    /// Its master's.
+    pub node: NodeId,
+    pub started_at: Time,
+    pub finished_at: Option<Time>,
     pub exit: Option<Exit>,
 }
 
@@ -118,6 +134,8 @@ pub struct ContainerReport {
 pub struct NodeReport {
     pub id: NodeId,
     pub state: NodeState,
+    /// Why it is unhealthy.
+    pub problem: Option<String>,
     pub rack: String,
     pub label: String,
     pub version: String,

@@ -28,10 +28,14 @@ impl Scheduler {
 
     pub(crate) fn review(&mut self) {
         self.next_review = None;
+        if self.is_recovering() {
+            return;
+        }
         self.lapse();
         self.allocate();
         let waiting = self.applications.iter().filter(|(_, it)| it.wants().next().is_some());
         let waiting = Vec::from_iter(waiting.map(|(id, _)| *id));
+        waiting.iter().for_each(|id| self.give_up_if_stranded(*id));
         for partition in 0..self.partitions.len() {
             if self.preempt(partition) {
                 self.review_at(self.now + REVIEW_INTERVAL);
@@ -94,7 +98,7 @@ impl Scheduler {
             if partition.beside_masters.has(size) && shares.limited(application.share()).all(under) {
                 return None;
             }
-            by_masters |= partition.could_hold(size);
+            by_masters |= self.could_open_node_hold(application, size);
         }
         Some(by_masters)
     }

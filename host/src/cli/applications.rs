@@ -1,16 +1,16 @@
 //! `nmhost app`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Subcommand;
 use nmhost_protocol::ApplicationId;
 use nmhost_protocol::units::Size;
-use nmhost_scheduler::{ApplicationReport, RequestReport};
+use nmhost_scheduler::{ApplicationReport, AttemptReport, RequestReport};
 
 use super::connection::ClusterOption;
 use super::listing::{Listing, facts, moment, span, table};
 use super::outcome::{of_application, say};
 use crate::client::Console;
-use crate::messages::{ApplicationStatus, RmRequest, Update};
+use crate::messages::{ApplicationStatus, RmRequest};
 use crate::storage::shell_word;
 
 const JOBS_SHOWN: usize = 10;
@@ -64,16 +64,10 @@ impl Command {
 
 async fn wait(id: ApplicationId, cluster: &ClusterOption) -> Result<()> {
     let (client, console) = (cluster.connect().await?, Console::new());
-    let mut updates = client.logs(id, true, true).await?;
-    let report = loop {
-        match updates.reply().await? {
-            Update::Output(chunk) => console.show(chunk).await,
-            Update::Report(report) => break report,
-        }
-    };
+    let exit = client.wait(id, &console).await;
     client.close().await;
     console.flush().await?;
-    of_application(id, report.exit.context("it has no outcome")?)
+    of_application(id, exit?)
 }
 
 fn list(reports: &[ApplicationReport]) -> String {
@@ -119,6 +113,11 @@ fn waiting(request: &RequestReport) -> String {
     }
 }
 
+fn attempt(AttemptReport { id, node, exit, .. }: &AttemptReport) -> String {
+    let end = exit.as_ref().map_or("runs".into(), ToString::to_string);
+    format!("attempt {} on {node}: {end}", id.number)
+}
+
 fn describe(ApplicationStatus { report, containers, work, submitted }: &ApplicationStatus) -> String {
     let totals = work.totals;
     let amount = |bytes| shown((bytes > 0).then_some(Size(bytes)));
@@ -137,6 +136,7 @@ fn describe(ApplicationStatus { report, containers, work, submitted }: &Applicat
         ("Node label", report.label.clone()),
         ("Priority", shown((report.priority != 0).then_some(report.priority))),
         ("Tags", report.tags.join(", ")),
+        ("Key", shown(report.key.as_ref())),
         ("State", report.state.to_string()),
         ("Final status", report.final_status.to_string()),
         ("Progress", percent(report.progress)),
@@ -145,12 +145,7 @@ fn describe(ApplicationStatus { report, containers, work, submitted }: &Applicat
         ("Ends by", shown(report.deadline.filter(|_| report.exit.is_none()).map(moment))),
         ("Took", shown(report.finished_at.map(|end| span(end.saturating_sub(report.submitted_at))))),
         ("Attempt", format!("{} ({})", report.attempt, report.attempt_state)),
-        (
-            "Earlier",
-            lines(
-                (1..).zip(&report.failed_attempts).map(|(number, exit)| format!("attempt {number}: {exit}")),
-            ),
-        ),
+        ("Attempts", lines(report.attempts.iter().filter(|_| report.attempts.len() > 1).map(attempt))),
         ("Master's node", shown(report.master_node.as_ref())),
         ("Holds", shown((report.running_containers > 0).then_some(report.allocated))),
         (

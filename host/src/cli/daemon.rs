@@ -20,7 +20,9 @@ use crate::guest::{CompileLimits, compile_cache, start_runtime};
 use crate::limits::{LimitOption, Limits};
 use crate::net::{Advertised, Binding};
 use crate::node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
-use crate::resource_manager::{ADMIN_FILE, QueueFile, ResourceManager, ResourceManagerConfig};
+use crate::resource_manager::{
+    ADMIN_FILE, EtcdOptions, QueueFile, ResourceManager, ResourceManagerConfig, Standbys,
+};
 use crate::storage::{Endpoint, Exports, shell_word};
 use crate::trust::{ClusterFile, Identity, Role, check_name};
 
@@ -47,6 +49,19 @@ pub struct RmOptions {
     /// The queues and access lists, in TOML [default: one queue that everyone shares]
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Standby ResourceManagers")]
+pub struct StandbyOptions {
+    #[command(flatten)]
+    etcd: EtcdOptions,
+    /// A shared folder or s3://BUCKET/PREFIX, for staged files and logs [default: where the first to start keeps them]
+    #[arg(long, value_name = "PLACE", requires = "etcd")]
+    store: Option<String>,
+    /// The S3 service of --store. Its credentials are this process's AWS_* variables
+    #[arg(long, value_name = "URL", requires = "etcd")]
+    store_endpoint: Option<Endpoint>,
 }
 
 #[derive(Args)]
@@ -84,6 +99,9 @@ pub struct NodeOptions {
     /// How much to keep of localized files that no application uses
     #[arg(long, value_name = "SIZE", default_value = "10g", value_parser = size)]
     cache_size: u64,
+    /// With less than this free in its state folder, the node takes no new containers
+    #[arg(long, value_name = "SIZE", default_value = "256m", value_parser = size)]
+    min_free_disk: u64,
     /// The longest that one module may take to compile [default: 10min]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     compile_time: Option<Duration>,
@@ -104,12 +122,18 @@ pub fn duration(text: &str) -> Result<Duration> {
     Ok(parse_duration(text, Duration::from_secs(1))?)
 }
 
-pub async fn serve(daemon: DaemonOptions, node: Option<NodeOptions>, rm: RmOptions) -> Result<()> {
+pub async fn serve(
+    daemon: DaemonOptions,
+    node: Option<NodeOptions>,
+    rm: RmOptions,
+    standby: Option<StandbyOptions>,
+) -> Result<()> {
     let stop = super::signals::interruption()?;
     let binding = Binding { listen: daemon.listen, advertise: daemon.advertise };
     binding.address(0).map_err(bad_options)?;
     let join = node.as_ref().and_then(|node| node.join.as_deref()).map(read_join_file).transpose()?;
     let queues = rm.queues.as_deref().map(QueueFile::read).transpose().map_err(bad_options)?;
+    let standbys = standby.map(StandbyOptions::read).transpose().map_err(bad_options)?.flatten();
     let (dir, _lock) = take_state_dir(daemon.state_dir, join.is_some())?;
 
     let (resource_manager, cluster, binding) = match join {
@@ -120,6 +144,7 @@ pub async fn serve(daemon: DaemonOptions, node: Option<NodeOptions>, rm: RmOptio
                 dir: dir.clone(),
                 web: Some(rm.web),
                 queues,
+                standbys,
             };
             let started = ResourceManager::start(config).await?;
             let cluster = started.cluster_file(&Identity::of(Role::Node))?;
@@ -192,6 +217,13 @@ fn explain_use(dir: &Path, resource_manager: &ResourceManager, nodes: usize) {
     ));
 }
 
+impl StandbyOptions {
+    fn read(self) -> Result<Option<Standbys>> {
+        let Self { etcd, store, store_endpoint } = self;
+        Ok(etcd.client()?.map(|etcd| Standbys { etcd, store, store_endpoint }))
+    }
+}
+
 impl NodeOptions {
     async fn start(self, cluster: ClusterFile, binding: Binding, dir: &Path) -> Result<Vec<NodeManager>> {
         let exports = Arc::new(self.exports(dir).map_err(bad_options)?);
@@ -216,6 +248,7 @@ impl NodeOptions {
             exports,
             limits: Limits::of_node(&self.limit),
             cache_bytes: self.cache_size,
+            least_free_disk: Some(self.min_free_disk),
             runtime,
         };
         // What earlier nodes had here is of no use, even if this start has fewer.

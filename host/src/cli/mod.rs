@@ -3,6 +3,7 @@
 mod applications;
 mod connection;
 mod daemon;
+mod drain;
 mod identities;
 mod listing;
 mod logs;
@@ -20,7 +21,7 @@ use clap::{Args, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
-use self::daemon::{DaemonOptions, NodeOptions, RmOptions};
+use self::daemon::{DaemonOptions, NodeOptions, RmOptions, StandbyOptions};
 use crate::guest::COMPILER_COMMAND;
 
 const EXAMPLES: &str = "\
@@ -94,6 +95,8 @@ enum Command {
         daemon: DaemonOptions,
         #[command(flatten)]
         rm: RmOptions,
+        #[command(flatten)]
+        standby: Box<StandbyOptions>,
     },
 }
 
@@ -121,8 +124,8 @@ fn block_on(arguments: Arguments) -> Result<()> {
 
 async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
     match command {
-        None => daemon::serve(sandbox.daemon, Some(sandbox.node), sandbox.rm).await,
-        Some(Command::Rm { daemon, rm }) => daemon::serve(daemon, None, rm).await,
+        None => daemon::serve(sandbox.daemon, Some(sandbox.node), sandbox.rm, None).await,
+        Some(Command::Rm { daemon, rm, standby }) => daemon::serve(daemon, None, rm, Some(*standby)).await,
         Some(Command::Submit(submit)) => submit.run().await,
         Some(Command::Example(example)) => example.run().await,
         Some(Command::Shell(shell)) => shell.run().await,

@@ -33,6 +33,10 @@ pub enum Command {
         #[command(flatten)]
         cluster: ClusterOption,
     },
+    /// Give a node no new containers, and let its work move or finish
+    Drain(super::drain::Drain),
+    /// Undo a drain
+    Resume(super::drain::Resume),
     /// List the nodes
     List(Listing),
     /// Show one node
@@ -57,6 +61,8 @@ impl Command {
             Self::Add { name, file } => file.write(Role::Node, name, None).await,
             Self::Files(listing) => identities::list(Role::Node, &listing).await,
             Self::Revoke { name, cluster } => identities::revoke(Role::Node, name, &cluster).await,
+            Self::Drain(drain) => drain.run().await,
+            Self::Resume(resume) => resume.run().await,
             Self::List(listing) => {
                 let reports: Vec<NodeReport> = listing.source.ask(RmRequest::Nodes).await?;
                 listing.print(&reports, |reports| list(reports))
@@ -98,6 +104,7 @@ fn describe(Status { report, statistics }: &Status) -> String {
     facts([
         ("Node", report.id.to_string()),
         ("State", report.state.to_string()),
+        ("Problem", report.problem.clone().unwrap_or_default()),
         ("Rack", report.rack.clone()),
         ("Label", report.label.clone()),
         ("Version", report.version.clone()),

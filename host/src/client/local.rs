@@ -33,6 +33,7 @@ impl LocalCluster {
             dir: dir.path().into(),
             web: None,
             queues: None,
+            standbys: None,
         };
         let resource_manager = ResourceManager::start(config).await?;
         let node = NodeManager::start(NodeConfig {
@@ -46,6 +47,7 @@ impl LocalCluster {
             exports: Arc::new(Exports::of(spec)?),
             limits: Limits::of_submitter(&spec.settings)?,
             cache_bytes: 0,
+            least_free_disk: None,
             runtime: runtime.clone(),
         });
         let node = node.await?;

@@ -2,15 +2,18 @@
 
 mod console;
 mod driver;
+mod following;
 mod local;
 mod news;
 mod package;
 mod submission;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use console::{Console, plain};
+use following::Updates;
 pub use local::LocalCluster;
 use nmhost_protocol::ApplicationId;
 use nmhost_runtime::Runtime;
@@ -19,8 +22,11 @@ use serde::de::DeserializeOwned;
 
 use crate::guest::{CompileLimits, compile_cache, start_runtime};
 use crate::messages::RmRequest;
-use crate::net::{Endpoint, Lane, Peers, Reader, Writer, request};
+use crate::net::{Endpoint, Peers};
 use crate::trust::ClusterFile;
+
+/// How long a command waits for a ResourceManager that has gone.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// It accepts no connection, so it works from behind NAT.
 pub struct Client {
@@ -37,29 +43,31 @@ impl Client {
         );
         let address = cluster.resource_manager();
         let endpoint = Endpoint::client(address, &cluster.credentials).await?;
-        Ok(Self { peers: Arc::new(Peers::new(endpoint, address)), address: address.into() })
+        Ok(Self {
+            peers: Arc::new(Peers::new(endpoint, cluster.resource_managers(), PATIENCE)),
+            address: address.into(),
+        })
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, question: &RmRequest) -> Result<T> {
         self.peers.ask_resource_manager(question).await
     }
 
-    /// The reader gives [`Update`](crate::messages::Update)s.
+    pub fn set_patience(&self, patience: Duration) {
+        *self.peers.leader.patience.lock() = patience;
+    }
+
     pub async fn logs(
         &self,
         application: ApplicationId,
         follow: bool,
         foreground_only: bool,
-    ) -> Result<Reader> {
-        Ok(self.request(&RmRequest::Logs { application, follow, foreground_only }).await?.1)
+    ) -> Result<Updates> {
+        Updates::open(self.peers.clone(), RmRequest::Logs { application, follow, foreground_only }).await
     }
 
     pub async fn close(self) {
         self.peers.endpoint.close().await;
-    }
-
-    async fn request(&self, first: &RmRequest) -> Result<(Writer, Reader)> {
-        request(&self.peers.resource_manager(Lane::Control).await?, first).await
     }
 }
 

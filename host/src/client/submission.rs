@@ -8,15 +8,16 @@ use nmhost_protocol::{ApplicationId, Cause, Exit};
 use nmhost_runtime::Runtime;
 use nmhost_scheduler::ApplicationReport;
 use tokio::io::{AsyncReadExt, BufReader};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::driver::Driver;
+use super::following::{self, Stream};
 use super::news::News;
 use super::package::Source;
 use super::{Client, Console, Package};
-use crate::messages::{ContentHash, MasterKind, RmRequest, SubmitStep, Update};
-use crate::net::{Reader, Writer};
+use crate::messages::{ContentHash, FromSubmitter, MasterKind, RmRequest, Seen, SubmitStep, Update};
+use crate::net::{Peers, Writer};
 use crate::storage::{Exports, answer_probe};
 
 /// After Ctrl-C, the cluster has this long to confirm. Leaving ends the application too.
@@ -26,9 +27,12 @@ pub(super) type Reports = watch::Receiver<Option<ApplicationReport>>;
 
 pub struct Submitted {
     pub id: ApplicationId,
+    /// Whether an earlier submit with the same key started it.
+    pub was_found: bool,
+    token: u64,
+    peers: Arc<Peers>,
     driver: Option<Driver>,
-    writer: Writer,
-    reader: Reader,
+    stream: Stream,
 }
 
 impl Client {
@@ -42,25 +46,43 @@ impl Client {
         let exports = Arc::new(if drives { Exports::of(spec)? } else { Exports::default() });
         let driver =
             drives.then(|| Driver::prepare(package, &exports, self.peers.clone(), runtime()?)).transpose()?;
-        let submit = RmRequest::Submit { spec: Box::new(spec.clone()), shares_folders: drives };
-        let (mut writer, mut reader) = self.request(&submit).await?;
+        let (peers, token) = (self.peers.clone(), rand::random());
+        let submit = RmRequest::Submit { spec: Box::new(spec.clone()), shares_folders: drives, token };
         loop {
-            match reader.reply().await? {
-                SubmitStep::Probe(probe) => {
-                    let exports = exports.clone();
-                    writer
-                        .send(&tokio::task::spawn_blocking(move || answer_probe(&exports, &probe)).await?)
-                        .await?;
-                }
-                SubmitStep::Upload(hash) => {
-                    if let Err(error) = upload(package, hash, &mut writer).await {
-                        drop(writer);
-                        // The cluster's refusal says more than the failed write that it causes.
-                        return Err(reader.reply::<SubmitStep>().await.err().unwrap_or(error));
-                    }
-                }
-                SubmitStep::Accepted(id) => return Ok(Submitted { id, driver, writer, reader }),
+            let mut stream = Stream::open(&peers, &submit).await?;
+            match negotiate(package, &exports, &mut stream).await {
+                Ok((id, was_found)) => return Ok(Submitted { id, was_found, token, peers, driver, stream }),
+                // The next leader knows by the token whether it was accepted.
+                Err(_) if stream.is_cut() => {}
+                Err(error) => return Err(error),
             }
+        }
+    }
+}
+
+async fn negotiate(
+    package: &Package,
+    exports: &Arc<Exports>,
+    stream: &mut Stream,
+) -> Result<(ApplicationId, bool)> {
+    let Stream { writer, reader, .. } = stream;
+    loop {
+        match reader.reply().await? {
+            SubmitStep::Probe(probe) => {
+                let exports = exports.clone();
+                writer
+                    .send(&tokio::task::spawn_blocking(move || answer_probe(&exports, &probe)).await?)
+                    .await?;
+            }
+            SubmitStep::Upload(hash) => {
+                if let Err(error) = upload(package, hash, writer).await {
+                    let _ = writer.0.finish();
+                    // The cluster's refusal says more than the failed write that it causes.
+                    return Err(reader.reply::<SubmitStep>().await.err().unwrap_or(error));
+                }
+            }
+            SubmitStep::Accepted(id) => return Ok((id, false)),
+            SubmitStep::Found(id) => return Ok((id, true)),
         }
     }
 }
@@ -80,23 +102,25 @@ async fn upload(package: &Package, hash: ContentHash, to: &mut Writer) -> Result
 impl Submitted {
     /// Runs the driver, if it is to run here, and shows the output until the application has finished.
     pub async fn attend(self, console: &Arc<Console>, interrupt: &CancellationToken) -> Result<Exit> {
-        let Self { id, driver, mut writer, mut reader } = self;
-        let (latest, reports) = watch::channel(None::<ApplicationReport>);
+        let Self { id, was_found, token, peers, driver, mut stream } = self;
+        let interrupted = || Exit::new(Cause::Killed, "it was interrupted");
+        if was_found {
+            let waited = interrupt.run_until_cancelled(following::wait(peers, id, true, console)).await;
+            return waited.unwrap_or_else(|| Ok(interrupted()));
+        }
+        let ((latest, reports), (ending, ended)) = (watch::channel(None), watch::channel(None));
         let follow = async {
-            let mut news = News::default();
+            let mut listener =
+                Listener { console, interrupt, latest, ended, news: News::default(), seen: Seen::default() };
             loop {
-                let report = match reader.reply().await.with_context(|| format!("the cluster lost {id}"))? {
-                    Update::Output(chunk) => {
-                        interrupt.run_until_cancelled(console.show(chunk)).await;
-                        continue;
-                    }
-                    Update::Report(report) => *report,
-                };
-                news.of(&report).iter().for_each(|line| console.say(line));
-                if report.finished_at.is_some() {
-                    return report.exit.ok_or_else(|| anyhow!("{id} has no outcome"));
+                match listener.converse(&mut stream).await {
+                    Err(_) if stream.is_cut() => {}
+                    exit => return exit,
                 }
-                latest.send_replace(Some(report));
+                console.say(&format!(
+                    "lost the ResourceManager; {id} goes on, and this command waits for the next"
+                ));
+                stream = Stream::open(&peers, &RmRequest::Attend { application: id, token }).await?;
             }
         };
         let drive = async {
@@ -106,17 +130,67 @@ impl Submitted {
             }
         };
         let end_it = async {
-            let interrupted = || Exit::new(Cause::Killed, "it was interrupted");
-            let exit = interrupt.run_until_cancelled(drive).await.unwrap_or_else(interrupted);
-            // If this fails, so does the reading.
-            let _ = writer.send(&exit).await;
+            ending.send_replace(Some(interrupt.run_until_cancelled(drive).await.unwrap_or_else(interrupted)));
             interrupt.cancelled().await;
             tokio::time::sleep(LONGEST_GOODBYE).await;
             interrupted()
         };
         tokio::select! {
-            exit = follow => exit,
+            exit = follow => exit.with_context(|| format!("the cluster lost {id}")),
             exit = end_it => Ok(exit),
+        }
+    }
+}
+
+/// What a submitter keeps from one ResourceManager to the next.
+struct Listener<'a> {
+    console: &'a Console,
+    interrupt: &'a CancellationToken,
+    latest: watch::Sender<Option<ApplicationReport>>,
+    /// How this command wants the application to end.
+    ended: watch::Receiver<Option<Exit>>,
+    news: News,
+    seen: Seen,
+}
+
+impl Listener<'_> {
+    async fn converse(&mut self, Stream { writer, reader, .. }: &mut Stream) -> Result<Exit> {
+        let (receipts, mut owed) = mpsc::unbounded_channel();
+        let mut ended = self.ended.clone();
+        ended.mark_changed();
+        let speak = async {
+            loop {
+                let message = tokio::select! {
+                    Ok(()) = ended.changed() => ended.borrow_and_update().clone().map(FromSubmitter::End),
+                    receipt = owed.recv() => receipt,
+                };
+                if let Some(message) = message {
+                    // If this fails, so does the reading.
+                    let _ = writer.send(&message).await;
+                }
+            }
+        };
+        let listen = async {
+            loop {
+                match reader.reply().await? {
+                    Update::Output(chunk) if self.seen.is_new(&chunk) => {
+                        self.interrupt.run_until_cancelled(self.console.show(chunk)).await;
+                    }
+                    Update::Output(_) => {}
+                    Update::Checkpoint => drop(receipts.send(FromSubmitter::Received)),
+                    Update::Report(report) => {
+                        self.news.of(&report).iter().for_each(|line| self.console.say(line));
+                        if report.finished_at.is_some() {
+                            return report.exit.ok_or_else(|| anyhow!("it has no outcome"));
+                        }
+                        self.latest.send_replace(Some(*report));
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            exit = listen => exit,
+            never = speak => never,
         }
     }
 }

@@ -66,13 +66,16 @@ impl Localizer {
     }
 
     async fn download(&self, application: ApplicationId, resource: &Resource, path: PathBuf) -> Result<u64> {
-        let download = async {
-            let connection = self.peers.resource_manager(Lane::Bulk).await?;
+        let path = &path;
+        let download = self.peers.with_resource_manager(Lane::Bulk, |connection| async move {
             let (_, mut reader) =
                 request(&connection, &RmRequest::Download { application, hash: resource.hash }).await?;
             reader.reply::<()>().await?;
-            cache::receive(&mut reader.0, resource, &path).await
-        };
+            // The next leader sends it from its start.
+            cache::receive(&mut reader.0, resource, path)
+                .await
+                .inspect_err(|_| drop(std::fs::remove_file(path)))
+        });
         tracing::debug!("downloading {:?} for {application}", resource.name);
         download.await.with_context(|| format!("cannot fetch {}", resource.name))
     }

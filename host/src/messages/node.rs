@@ -1,5 +1,6 @@
 use nmhost_protocol::abi::{Sender, SnapshotId};
 use nmhost_protocol::{AttemptId, ContainerId};
+use nmhost_scheduler::Time;
 use serde::{Deserialize, Serialize};
 
 use super::{ContentHash, Folder};
@@ -9,6 +10,8 @@ use super::{ContentHash, Folder};
 pub enum NodeRequest {
     /// The ResourceManager: `u64`, the incarnation that the node joined with.
     Ping,
+    /// A ResourceManager that has begun to lead: `()`.
+    Follow { address: String, term: Time },
     /// The ResourceManager: [`NodeStatistics`].
     Statistics,
     /// The ResourceManager: [`ProbeAnswer`].

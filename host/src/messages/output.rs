@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use nmhost_protocol::{ByteBuf, ContainerId};
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,24 @@ pub struct OutputChunk {
     /// Whether it is the submitting command's own output too.
     pub foreground: bool,
     pub bytes: ByteBuf,
+    #[serde(default)]
+    pub stamp: Stamp,
+}
+
+/// Who sent a chunk, and its number among theirs, from 1. What may have been lost is sent again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp(pub u64, pub u64);
+
+/// The highest number that has come from each sender.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Seen(BTreeMap<u64, u64>);
+
+impl Seen {
+    pub fn is_new(&mut self, chunk: &OutputChunk) -> bool {
+        let Stamp(sender, number) = chunk.stamp;
+        let highest = self.0.entry(sender).or_default();
+        std::mem::replace(highest, number.max(*highest)) < number
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

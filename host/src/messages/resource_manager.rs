@@ -13,14 +13,22 @@ use crate::trust::{Revocations, Role};
 /// The first frame of a stream to the ResourceManager.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RmRequest {
+    /// Anyone: [`Hello`]. One that does not lead answers nothing else, and closes the connection.
+    Hello,
     /// Anyone: `bool`.
     HasNode(NodeId),
 
     /// People: the scheduler's `Room`. The queue and the label are as in a submission.
     Room { queue: String, label: Option<String> },
-    /// People: [`SubmitStep`]s, then for an attached application [`Update`]s. The submitter may
-    /// then send one [`Exit`], to end it. `shares_folders` has it checked as if it were a node.
-    Submit { spec: Box<ApplicationSpec>, shares_folders: bool },
+    /// People: [`SubmitStep`]s, then for an attached application [`Update`]s. The submitter then
+    /// sends [`FromSubmitter`]s. `shares_folders` has it checked as if it were a node. Sending the same
+    /// random `token` again starts no second application.
+    Submit { spec: Box<ApplicationSpec>, shares_folders: bool, token: u64 },
+    /// Its submitter, to a new leader: goes on as `Submit` does.
+    Attend { application: ApplicationId, token: u64 },
+    /// Its viewers: the foreground's output and every report, as [`Update`]s. With `holds`, its owner
+    /// keeps it alive as its submitter does.
+    Wait { application: ApplicationId, holds: bool },
     /// People: `Vec<ApplicationReport>`.
     Applications,
     /// People: `Vec<NodeReport>`.
@@ -45,13 +53,40 @@ pub enum RmRequest {
     Revoke(Role, String),
     /// The administrator: `Vec<QueueReport>`.
     RefreshQueues,
+    /// The administrator: `NodeReport`. `within` is in milliseconds.
+    Drain { node: NodeId, within: Option<Time> },
+    /// The administrator: `bool`, whether it was drained.
+    Resume(NodeId),
 
-    /// Nodes: `()`, then [`NodeCommand`]s. The node sends [`NodeNews`].
-    Join { node: NodeId, offer: NodeOffer, incarnation: u64 },
+    /// Nodes: [`Joined`], then [`NodeCommand`]s. The node sends its `Ledger`, then [`NodeNews`].
+    Join { node: NodeId, offer: NodeOffer },
     /// Nodes: `()`, then the file's bytes.
     Download { application: ApplicationId, hash: ContentHash },
-    /// Nodes send `(Audience, OutputChunk)`s, and get `()` when all have been taken.
-    Output(ApplicationId),
+    /// Nodes send `Some((Audience, OutputChunk))`s. Each `None` is answered with a `bool`: whether those
+    /// before it are safe, and need not be sent again.
+    Output { application: ApplicationId, node: NodeId, incarnation: u64 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    /// When it began to lead, or why it does not.
+    pub term: Result<Time, String>,
+    /// Of all the cluster's ResourceManagers.
+    pub addresses: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Joined {
+    Taken,
+    /// It must stop its containers, and join as a new incarnation.
+    GivenUp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromSubmitter {
+    /// Answers [`Update::Checkpoint`].
+    Received,
+    End(Exit),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,12 +114,16 @@ pub enum SubmitStep {
     /// The submitter answers with the file's bytes.
     Upload(ContentHash),
     Accepted(ApplicationId),
+    /// This application has the same key, and no other is started.
+    Found(ApplicationId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Update {
     Report(Box<ApplicationReport>),
     Output(OutputChunk),
+    /// Only to a submitter, who says when it has all that came before.
+    Checkpoint,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -101,6 +140,7 @@ pub enum NodeCommand {
     Stop(ContainerId),
     CloseAttempt(AttemptId),
     TellMaster(AttemptId, FromResourceManager),
+    ForgetExits(Vec<ContainerId>),
     /// All of them. It comes first, and again at each change.
     Revocations(Revocations),
     /// Answers [`NodeNews::CatchUp`], after every command that was decided before it.
@@ -113,6 +153,9 @@ pub enum NodeNews {
     Master(AttemptId, ToResourceManager),
     ContainerEnded(ContainerId, Exit),
     AttemptClosed(AttemptId),
+    /// Why it is unhealthy, or that it no longer is.
+    Health(Option<String>),
+    Delivered(Vec<(NodeId, ContainerId)>),
     CatchUp,
     Leaving,
 }

@@ -153,15 +153,19 @@ impl ApplicationSpec {
     }
 
     fn check_amounts(&self) -> Result<()> {
-        let Submission { tags, attempts, queue, label, .. } = &self.submission;
+        let Submission { tags, attempts, spare_attempts, key, queue, label, .. } = &self.submission;
         ensure!(
             tags.len() <= MAX_TAGS && tags.iter().chain(label).all(|text| text.len() <= MAX_NAME),
             "an application may have {MAX_TAGS} tags, and they and its node label may have {MAX_NAME} bytes each"
         );
-        let most = if self.kind == MasterKind::ClientJob { 1 } else { MAX_ATTEMPTS };
         ensure!(
-            *attempts <= most,
-            "{attempts} attempts are over the limit of {most}; lower spark.yarn.maxAppAttempts"
+            key.as_ref().is_none_or(|key| (1..=MAX_NAME).contains(&key.len())),
+            "--key takes 1 to {MAX_NAME} bytes"
+        );
+        let attempts = attempts.saturating_add(*spare_attempts);
+        ensure!(
+            attempts <= MAX_ATTEMPTS,
+            "{attempts} attempts are over the limit of {MAX_ATTEMPTS}; lower spark.yarn.maxAppAttempts"
         );
         let variables = self.env.iter().map(|(name, value)| (name, value)).chain(&self.settings.0);
         let paths = self.folders.iter().map(|folder| (&folder.host, &folder.guest));

@@ -15,8 +15,11 @@ use super::tls;
 use crate::trust::{Credentials, Role};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// Nobody waits for a silent node for longer than the ResourceManager does.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(nmhost_scheduler::NODE_EXPIRY);
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
+/// Towards a ResourceManager, whose silence should be noticed sooner.
+const QUICK_KEEP_ALIVE: Duration = Duration::from_millis(500);
 /// Much above this, a batch of packets outgrows one UDP send.
 const MAX_PACKET: u16 = 6000;
 const SOCKET_BUFFER: usize = 4 << 20;
@@ -41,6 +44,10 @@ impl Lane {
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("nothing listens there")]
+pub struct NothingListens;
 
 /// One UDP socket, and the identity that uses it.
 #[derive(Clone)]
@@ -103,11 +110,15 @@ impl Endpoint {
             );
         }
         let mut config = quinn::ClientConfig::new(self.tls.clone());
-        config.transport_config(Arc::new(transport(lane.stream_window())));
+        let mut transport = transport(lane.stream_window());
+        if role == Role::ResourceManager {
+            transport.keep_alive_interval(Some(QUICK_KEEP_ALIVE));
+        }
+        config.transport_config(Arc::new(transport));
         let name = role.server_name().context("only daemons accept connections")?;
         tokio::select! {
             connected = self.quic.connect_with(config, peer, name)? => connected.map_err(|error| explain(error.into())),
-            Ok(()) = port_is_closed(peer) => bail!("nothing listens there"),
+            Ok(()) = port_is_closed(peer) => bail!(NothingListens),
             () = tokio::time::sleep(CONNECT_TIMEOUT) => {
                 bail!("no answer in {CONNECT_TIMEOUT:?}; check the address, and that UDP can pass")
             }
@@ -150,6 +161,14 @@ async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
 
 fn any_address(family: IpAddr) -> IpAddr {
     if family.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
+
+/// Returns, no sooner than `after`, once the peer's machine says that its port is closed.
+pub async fn has_ended(peer: SocketAddr, after: Duration) {
+    tokio::time::sleep(after).await;
+    while !matches!(tokio::time::timeout(after, port_is_closed(peer)).await, Ok(Ok(()))) {
+        tokio::time::sleep(after / 4).await;
+    }
 }
 
 /// QUIC takes a closed port for silence. A connected socket hears the refusal, so a handshake that

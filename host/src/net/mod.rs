@@ -2,6 +2,7 @@
 
 mod address;
 mod endpoint;
+mod leader;
 mod peers;
 mod refusal;
 mod server;
@@ -9,7 +10,7 @@ mod stream;
 mod tls;
 
 pub use address::{Advertised, Binding};
-pub use endpoint::{Endpoint, Lane};
+pub use endpoint::{Endpoint, Lane, NothingListens, has_ended};
 pub use peers::Peers;
 pub use server::{Caller, Service, serve};
 pub use stream::{Reader, Writer, ask, request};

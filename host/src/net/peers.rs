@@ -1,48 +1,65 @@
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nmhost_protocol::NodeId;
 use parking_lot::Mutex;
 use quinn::Connection;
 
+use super::leader::Leader;
 use super::{Endpoint, Lane, Reader, Writer, ask, request};
 use crate::messages::{NodeRequest, RmRequest};
 use crate::trust::Role;
 
-type Slot = Arc<tokio::sync::Mutex<Option<Connection>>>;
+pub(super) type Slot = Arc<tokio::sync::Mutex<Option<Connection>>>;
 
 /// A node's or a client's connections to the cluster, each made on first use and again if it breaks.
 pub struct Peers {
     pub endpoint: Endpoint,
-    resource_manager: String,
-    to_resource_manager: [Slot; 2],
+    pub leader: Arc<Leader>,
     to_nodes: Mutex<HashMap<(NodeId, Lane), Slot>>,
 }
 
 impl Peers {
-    pub fn new(endpoint: Endpoint, resource_manager: &str) -> Self {
-        let resource_manager = resource_manager.into();
+    /// `patience` is how long a ResourceManager that has gone is waited for.
+    pub fn new(endpoint: Endpoint, resource_managers: &[String], patience: Duration) -> Self {
         Self {
+            leader: Leader::new(endpoint.clone(), resource_managers, patience),
             endpoint,
-            resource_manager,
-            to_resource_manager: Default::default(),
             to_nodes: Mutex::default(),
         }
     }
 
     pub async fn resource_manager(&self, lane: Lane) -> Result<Connection> {
-        let address = &self.resource_manager;
-        let connect = self.endpoint.connect(address, Role::ResourceManager, lane);
-        let connection = reuse(&self.to_resource_manager[lane as usize], connect).await;
-        connection.with_context(|| format!("cannot reach the ResourceManager at {address}"))
+        self.leader.connection(lane).await
+    }
+
+    /// Does `work` again with the next leader if the connection breaks, so it must be safe to repeat.
+    pub async fn with_resource_manager<T, F>(&self, lane: Lane, work: impl Fn(Connection) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            let connection = self.resource_manager(lane).await?;
+            match work(connection.clone()).await {
+                Err(error) if connection.close_reason().is_some() => {
+                    tracing::debug!("asking again: {error:#}")
+                }
+                done => return done,
+            }
+        }
     }
 
     pub async fn ask_resource_manager<T: serde::de::DeserializeOwned>(
         &self,
         question: &RmRequest,
     ) -> Result<T> {
-        ask(&self.resource_manager(Lane::Control).await?, question).await
+        self.with_resource_manager(
+            Lane::Control,
+            |connection| async move { ask(&connection, question).await },
+        )
+        .await
     }
 
     pub async fn request_of_node(
@@ -64,7 +81,10 @@ impl Peers {
     }
 }
 
-async fn reuse(slot: &Slot, connect: impl Future<Output = Result<Connection>>) -> Result<Connection> {
+pub(super) async fn reuse(
+    slot: &Slot,
+    connect: impl Future<Output = Result<Connection>>,
+) -> Result<Connection> {
     let mut slot = slot.lock().await;
     match &*slot {
         Some(open) if open.close_reason().is_none() => Ok(open.clone()),

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Tenancy;
 use super::courier::EventLog;
 use super::output::{ContainerOutput, Showing};
-use super::session::Uplink;
+use super::uplink::Uplink;
 use crate::guest::{Entry, Instance, MasterLink, Part};
 use crate::limits::{Held, Limits};
 use crate::messages::{MasterKind, NodeNews};

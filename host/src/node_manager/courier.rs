@@ -1,18 +1,30 @@
 //! Carries what an attempt's containers write to the ResourceManager, which keeps the logs.
+//!
+//! Output leaves at once, but is kept until the ResourceManager says that it is safe, and sent again to
+//! the next if need be. That is asked about once a second.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
+use bytes::Bytes;
 use nmhost_protocol::{ApplicationId, ContainerId, wire};
+use quinn::Connection;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use super::Node;
+use super::uplink::Uplink;
 use crate::backlog::{Backlog, Drain};
-use crate::messages::{Audience, LogStream, OutputChunk, RmRequest};
+use crate::messages::{Audience, LogStream, OutputChunk, RmRequest, Stamp};
 use crate::net::{Lane, Peers, Reader, Writer, request};
 
 /// Small writes are joined up to this.
 const CHUNK_BYTES: usize = 256 << 10;
+/// A stretch of output ends at this size, or this age.
+const STRETCH_BYTES: usize = 2 << 20;
+const STRETCH_TIME: Duration = Duration::from_secs(1);
 const MAX_EVENT_LOG: usize = 64 << 20;
 
 /// `None` is the last.
@@ -24,11 +36,15 @@ pub struct Courier {
 }
 
 impl Courier {
-    pub fn start(peers: Arc<Peers>, application: ApplicationId) -> Arc<Self> {
+    pub fn start(node: &Node, uplink: &Uplink, application: ApplicationId) -> Arc<Self> {
         let ((backlog, drain), done) = (Backlog::new(), CancellationToken::new());
         let when_done = done.clone().drop_guard();
+        let request =
+            RmRequest::Output { application, node: node.id.clone(), incarnation: uplink.incarnation() };
+        let route = Route { peers: node.peers.clone(), request, stream: None, stretch: Vec::new(), sent: 0 };
+        let given_up = uplink.ended().clone();
         tokio::spawn(async move {
-            if let Err(error) = deliver(drain, &peers, application).await {
+            if let Some(Err(error)) = given_up.run_until_cancelled(deliver(drain, route)).await {
                 tracing::warn!("some output of {application} is lost: {error:#}");
             }
             drop(when_done);
@@ -45,7 +61,13 @@ impl Courier {
         let bytes = notice.into_bytes().into();
         self.send(
             Audience::Submitter,
-            OutputChunk { container, stream: LogStream::Notices, foreground: false, bytes },
+            OutputChunk {
+                container,
+                stream: LogStream::Notices,
+                foreground: false,
+                bytes,
+                stamp: Stamp::default(),
+            },
         );
     }
 
@@ -60,29 +82,74 @@ impl Courier {
     }
 }
 
-async fn deliver(mut drain: Drain<Parcel>, peers: &Peers, application: ApplicationId) -> Result<()> {
-    let mut stream: Option<(Writer, Reader)> = None;
-    while let Some(batch) = drain.next().await {
-        let last = batch.iter().any(Option::is_none);
+async fn deliver(mut drain: Drain<Parcel>, mut route: Route) -> Result<()> {
+    let (mut stamp, mut due) = (Stamp(rand::random(), 0), None);
+    loop {
+        let batch = match due {
+            Some(due) => timeout_at(due, drain.next()).await.unwrap_or(Some(Vec::new())),
+            None => drain.next().await,
+        };
+        let last = batch.as_ref().is_none_or(|batch| batch.iter().any(Option::is_none));
         let mut frames = Vec::new();
-        joined(batch.into_iter().flatten()).iter().for_each(|parcel| wire::encode_frame(parcel, &mut frames));
+        for (audience, chunk) in joined(batch.into_iter().flatten().flatten()) {
+            stamp.1 += 1;
+            wire::encode_frame(&Some((audience, OutputChunk { stamp, ..chunk })), &mut frames);
+        }
         if !frames.is_empty() {
-            let (writer, _) = match &mut stream {
-                Some(stream) => stream,
-                None => {
-                    let connection = peers.resource_manager(Lane::Bulk).await?;
-                    stream.insert(request(&connection, &RmRequest::Output(application)).await?)
-                }
-            };
-            writer.send_bytes(frames).await?;
+            route.stretch.push(frames.into());
+            due.get_or_insert(Instant::now() + STRETCH_TIME);
+        }
+        if let Some(time) = due {
+            let is_full = route.stretch.iter().map(Bytes::len).sum::<usize>() >= STRETCH_BYTES;
+            let ends = last || is_full || time <= Instant::now();
+            route.send(ends).await?;
+            due = due.filter(|_| !ends);
         }
         if last {
-            break;
+            return Ok(());
         }
     }
-    let Some((writer, mut reader)) = stream else { return Ok(()) };
-    drop(writer);
-    reader.reply().await
+}
+
+struct Route {
+    peers: Arc<Peers>,
+    request: RmRequest,
+    stream: Option<(Connection, Writer, Reader)>,
+    stretch: Vec<Bytes>,
+    /// How many of `stretch` this stream has carried.
+    sent: usize,
+}
+
+impl Route {
+    /// If the stretch `ends`, waits until it is safe.
+    async fn send(&mut self, ends: bool) -> Result<()> {
+        loop {
+            if self.stream.is_none() {
+                let first = &self.request;
+                let open = |connection: Connection| async move {
+                    request(&connection, first).await.map(|(writer, reader)| (connection, writer, reader))
+                };
+                self.stream = Some(self.peers.with_resource_manager(Lane::Bulk, open).await?);
+            }
+            let Some((connection, writer, reader)) = &mut self.stream else { continue };
+            let sent = async {
+                writer.0.write_all_chunks(&mut self.stretch[self.sent..].to_vec()).await?;
+                if ends { writer.send(&Parcel::None).await.and(reader.reply().await) } else { Ok(true) }
+            };
+            match sent.await {
+                Ok(true) => break,
+                Ok(false) => {}
+                Err(_) if connection.close_reason().is_some() => self.stream = None,
+                Err(error) => return Err(error),
+            }
+            self.sent = 0;
+        }
+        if ends {
+            self.stretch.clear();
+        }
+        self.sent = self.stretch.len();
+        Ok(())
+    }
 }
 
 fn joined(parcels: impl Iterator<Item = (Audience, OutputChunk)>) -> Vec<(Audience, OutputChunk)> {
@@ -121,7 +188,13 @@ impl EventLog {
         for piece in events.chunks(CHUNK_BYTES) {
             self.courier.has_room().await;
             let (container, bytes) = (self.container, piece.to_vec().into());
-            let chunk = OutputChunk { container, stream: LogStream::Events, foreground: false, bytes };
+            let chunk = OutputChunk {
+                container,
+                stream: LogStream::Events,
+                foreground: false,
+                bytes,
+                stamp: Stamp::default(),
+            };
             self.courier.send(Audience::Log, chunk);
         }
     }

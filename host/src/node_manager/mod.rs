@@ -1,15 +1,17 @@
 //! The NodeManager: runs the containers that the ResourceManager grants, and keeps their blocks.
 //!
-//! `session` is its link to the ResourceManager, and `service` answers everyone else. A [`Tenancy`] is
+//! `session` is its link to the ResourceManager, which `uplink` outlasts, and `service` answers everyone else. A [`Tenancy`] is
 //! one application attempt's stay on the node.
 
 mod container;
 mod courier;
+mod health;
 mod output;
 mod service;
 mod session;
 mod start_times;
 mod tenancy;
+mod uplink;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -24,9 +26,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::session::Uplink;
 use self::start_times::StartTimes;
 use self::tenancy::Tenancy;
+use self::uplink::Uplink;
 use crate::limits::Limits;
 use crate::localization::Localizer;
 use crate::net::{self, Binding, Endpoint, Peers};
@@ -49,6 +51,8 @@ pub struct NodeConfig {
     pub limits: Limits,
     /// For localized files that no application uses.
     pub cache_bytes: u64,
+    /// With fewer bytes free on its disk, it is unhealthy. `None` for a local master.
+    pub least_free_disk: Option<u64>,
     pub runtime: Runtime,
 }
 
@@ -60,9 +64,8 @@ pub struct NodeManager {
 
 struct Node {
     id: NodeId,
-    /// Tells this node from another that answers at its address.
-    incarnation: u64,
-    offer: NodeOffer,
+    /// Whoever needs both locks takes this one before `uplink`.
+    offer: Mutex<NodeOffer>,
     peers: Arc<Peers>,
     runtime: Runtime,
     gate: Gate,
@@ -81,11 +84,19 @@ impl NodeManager {
     pub async fn start(config: NodeConfig) -> Result<Self> {
         let NodeConfig { cluster, binding, dir, rack, label, capacity, max_containers, .. } = config;
         let endpoint = Endpoint::server(binding.listen, &cluster.credentials)?;
-        let peers = Arc::new(Peers::new(endpoint.clone(), cluster.resource_manager()));
+        let peers = Arc::new(Peers::new(endpoint.clone(), cluster.resource_managers(), session::PATIENCE));
+        let problem = config.least_free_disk.and_then(|least| health::check(&dir, least));
         let node = Arc::new(Node {
             id: NodeId::new(binding.address(endpoint.port()?)?),
-            incarnation: rand::random(),
-            offer: NodeOffer { rack, label, capacity, max_containers, version: crate::RELEASE.into() },
+            offer: Mutex::new(NodeOffer {
+                rack,
+                label,
+                capacity,
+                max_containers,
+                version: crate::RELEASE.into(),
+                incarnation: 0,
+                problem,
+            }),
             localizer: Localizer::new(dir.join("localized"), config.cache_bytes, peers.clone())?,
             peers,
             runtime: config.runtime,
@@ -93,14 +104,17 @@ impl NodeManager {
             exports: config.exports,
             limits: config.limits,
             work_dir: dir.join("work"),
-            uplink: Mutex::new(Uplink::new().0),
+            uplink: Mutex::new(Uplink::new()),
             tenancies: Mutex::default(),
             closing: TaskTracker::new(),
             start_times: StartTimes::default(),
         });
         tokio::spawn(net::serve(endpoint, node.clone()));
-        let session = node.join().await?;
+        let session = node.first_session().await?;
         let leave = CancellationToken::new();
+        if let Some(least) = config.least_free_disk {
+            tokio::spawn(leave.clone().run_until_cancelled_owned(node.clone().watch_disk(dir, least)));
+        }
         let membership = tokio::spawn(node.clone().stay_joined(session, leave.clone()));
         Ok(Self { node, leave, membership })
     }
@@ -130,7 +144,9 @@ impl Node {
         }
     }
 
-    fn close_all_attempts(&self) {
+    /// Ends this incarnation, and every container with it.
+    fn start_afresh(&self) {
+        std::mem::replace(&mut *self.uplink.lock(), Uplink::new()).ended().cancel();
         for (_, tenancy) in self.tenancies.lock().drain() {
             self.closing.spawn(tenancy.close());
         }

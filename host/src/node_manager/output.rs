@@ -149,8 +149,13 @@ impl Sink {
     fn send(&self, audience: Audience, index: usize, bytes: &[u8]) {
         if !bytes.is_empty() {
             let (container, foreground) = (self.container, self.showing != Showing::Background);
-            let chunk =
-                OutputChunk { container, stream: STREAMS[index], foreground, bytes: bytes.to_vec().into() };
+            let chunk = OutputChunk {
+                container,
+                stream: STREAMS[index],
+                foreground,
+                bytes: bytes.to_vec().into(),
+                stamp: Default::default(),
+            };
             self.courier.send(audience, chunk);
         }
     }

@@ -36,7 +36,14 @@ impl Service for Node {
                     tenancy.stopping.run_until_cancelled(tenancy.serve(request, writer, reader)).await;
                 served.unwrap_or(Ok(()))
             }
-            (NodeRequest::Ping, Role::ResourceManager) => writer.reply(&self.incarnation).await,
+            (NodeRequest::Ping, Role::ResourceManager) => {
+                let incarnation = self.uplink.lock().incarnation();
+                writer.reply(&incarnation).await
+            }
+            (NodeRequest::Follow { address, term }, Role::ResourceManager) => {
+                self.peers.leader.learn(&[address], Some(term));
+                writer.reply(&()).await
+            }
             (NodeRequest::Statistics, Role::ResourceManager) => writer.reply(&self.statistics()).await,
             (NodeRequest::Probe(probe), Role::ResourceManager) => {
                 writer

@@ -1,35 +1,29 @@
 //! The node's one long stream to the ResourceManager: commands come down it, and news goes up.
+//!
+//! Containers outlive a session. They end only if a ResourceManager has given the node up, or none is found.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nmhost_protocol::wire;
-use parking_lot::Mutex;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::oneshot;
+use nmhost_scheduler::NodeOffer;
+use quinn::Connection;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::uplink::{News, Uplink};
 use super::{Node, Tenancy};
-use crate::limits::Held;
-use crate::messages::{NodeCommand, NodeNews, RmRequest};
+use crate::messages::{Joined, NodeCommand, NodeNews, RmRequest};
 use crate::net::{Lane, Reader, Writer, request};
 
+/// How long containers run on with no ResourceManager.
+pub const PATIENCE: Duration = Duration::from_secs(15 * 60);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const LONGEST_GOODBYE: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
-
-type News = (NodeNews, Option<Held>);
-
-/// Leads to the ResourceManager for one session. What is told after that is dropped.
-#[derive(Clone)]
-pub struct Uplink {
-    news: UnboundedSender<News>,
-    catching_up: Arc<Mutex<VecDeque<oneshot::Sender<()>>>>,
-}
 
 pub struct Session {
     uplink: Uplink,
@@ -38,73 +32,56 @@ pub struct Session {
     reader: Reader,
 }
 
-impl Uplink {
-    pub fn new() -> (Self, UnboundedReceiver<News>) {
-        let (news, receiver) = unbounded_channel();
-        (Self { news, catching_up: Arc::default() }, receiver)
-    }
-
-    pub fn tell(&self, news: NodeNews) {
-        let _ = self.news.send((news, None));
-    }
-
-    /// A guest's message stays charged to it until it has gone.
-    pub fn tell_for_guest(&self, news: NodeNews, held: Held) {
-        let _ = self.news.send((news, Some(held)));
-    }
-
-    /// Waits for every command that has been decided so far. A peer may know of one before this node does.
-    pub async fn catch_up(&self) {
-        let (done, caught_up) = oneshot::channel();
-        {
-            let mut waiting = self.catching_up.lock();
-            if self.news.send((NodeNews::CatchUp, None)).is_err() {
-                return;
-            }
-            waiting.push_back(done);
-        }
-        tokio::select! {
-            _ = caught_up => {}
-            () = self.news.closed() => {}
-        }
-    }
-}
-
 impl Node {
-    pub(super) async fn join(&self) -> Result<Session> {
-        let join = RmRequest::Join {
-            node: self.id.clone(),
-            offer: self.offer.clone(),
-            incarnation: self.incarnation,
-        };
-        let connection = self.peers.resource_manager(Lane::Control).await?;
-        let (uplink, news) = Uplink::new();
-        *self.uplink.lock() = uplink.clone();
-        let (writer, mut reader) = request(&connection, &join).await?;
-        reader.reply::<()>().await.context("the ResourceManager did not take this node")?;
-        Ok(Session { uplink, news, writer, reader })
+    pub(super) async fn first_session(&self) -> Result<Session> {
+        self.peers.with_resource_manager(Lane::Control, |connection| self.join(connection)).await
+    }
+
+    async fn join(&self, connection: Connection) -> Result<Session> {
+        loop {
+            let uplink = self.uplink.lock().clone();
+            let (ledger, news) = uplink.begin_session();
+            let offer = NodeOffer { incarnation: uplink.incarnation(), ..self.offer.lock().clone() };
+            let (mut writer, mut reader) =
+                request(&connection, &RmRequest::Join { node: self.id.clone(), offer }).await?;
+            // A refusal says more than the failed write that it causes.
+            let _ = writer.send_frame(ledger).await;
+            match reader.reply().await.context("the ResourceManager did not take this node")? {
+                Joined::Taken => return Ok(Session { uplink, news, writer, reader }),
+                Joined::GivenUp => {
+                    tracing::warn!("node {} was given up meanwhile, and stops its containers", self.id);
+                    self.start_afresh();
+                }
+            }
+        }
     }
 
     pub(super) async fn stay_joined(self: Arc<Self>, mut session: Session, leave: CancellationToken) {
-        loop {
-            let end = self.serve(session, &leave).await;
-            self.close_all_attempts();
-            let Err(error) = end else { return };
-            tracing::warn!("node {} lost the ResourceManager, and ended its containers: {error:#}", self.id);
-            let Some(next) = leave.run_until_cancelled(self.rejoin()).await else { return };
+        while let Err(error) = self.serve(session, &leave).await {
+            tracing::warn!("node {} lost the ResourceManager, and its containers go on: {error:#}", self.id);
+            let Some(next) = leave.run_until_cancelled(self.rejoin()).await else { break };
             tracing::info!("node {} joined again", self.id);
             session = next;
         }
+        self.start_afresh();
     }
 
     async fn rejoin(&self) -> Session {
         let mut pause = FIRST_RETRY;
         loop {
-            match self.join().await {
-                Ok(session) => return session,
-                Err(error) if pause == FIRST_RETRY => tracing::warn!("{error:#}; trying until it works"),
-                Err(error) => tracing::debug!("{error:#}"),
+            // Only a refusal, or the end of all patience, gets this far.
+            let error = match timeout(PATIENCE, self.first_session()).await {
+                Ok(Ok(session)) => return session,
+                Ok(Err(error)) => error,
+                Err(_) => anyhow::anyhow!("no ResourceManager has taken it for {PATIENCE:?}"),
+            };
+            if pause == FIRST_RETRY {
+                tracing::warn!(
+                    "node {} stops its containers, and tries until it can join: {error:#}",
+                    self.id
+                );
             }
+            self.start_afresh();
             sleep(pause).await;
             pause = LONGEST_RETRY.min(2 * pause);
         }
@@ -125,7 +102,14 @@ impl Node {
             sleep(LONGEST_GOODBYE).await;
             Ok(())
         };
+        let beat = async {
+            loop {
+                sleep(HEARTBEAT).await;
+                uplink.beat();
+            }
+        };
         let end = tokio::select! {
+            never = beat => never,
             end = obey => end,
             end = report(&mut news, &mut writer) => end,
             end = goodbye => end,
@@ -135,6 +119,7 @@ impl Node {
 
     fn obey(self: &Arc<Self>, command: NodeCommand, uplink: &Uplink) {
         let with = |attempt, act: &dyn Fn(&Arc<Tenancy>)| self.tenancy(attempt).iter().for_each(act);
+        uplink.enter(&command);
         match command {
             NodeCommand::OpenAttempt(context) => {
                 let attempt = context.attempt;
@@ -153,21 +138,18 @@ impl Node {
             }
             NodeCommand::CloseAttempt(attempt) => self.close_attempt(attempt),
             NodeCommand::Revocations(revocations) => self.gate.set(revocations),
-            NodeCommand::CaughtUp => drop(uplink.catching_up.lock().pop_front()),
+            NodeCommand::ForgetExits(_) | NodeCommand::CaughtUp => {}
         }
     }
 }
 
 async fn report(news: &mut UnboundedReceiver<News>, writer: &mut Writer) -> Result<()> {
     let mut batch = Vec::new();
-    loop {
-        // Any news proves life.
-        if timeout(HEARTBEAT, news.recv_many(&mut batch, 256)).await.is_err() {
-            batch.push((NodeNews::Heartbeat, None));
-        }
+    while news.recv_many(&mut batch, 256).await > 0 {
         let mut frames = Vec::new();
         batch.iter().for_each(|(news, _)| wire::encode_frame(news, &mut frames));
         writer.send_bytes(frames).await?;
         batch.clear();
     }
+    bail!("another session has begun")
 }

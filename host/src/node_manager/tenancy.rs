@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::Node;
 use super::container::Slot;
 use super::courier::Courier;
-use super::session::Uplink;
+use super::uplink::Uplink;
 use crate::cache::Lease;
 use crate::files::{self, Scratch};
 use crate::guest::{Attempt, load_program};
@@ -47,7 +47,7 @@ struct Localized {
 impl Tenancy {
     pub fn open(node: Arc<Node>, uplink: Uplink, context: AttemptContext) -> Arc<Self> {
         Arc::new(Self {
-            courier: Courier::start(node.peers.clone(), context.attempt.application),
+            courier: Courier::start(&node, &uplink, context.attempt.application),
             node,
             uplink,
             context,

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use nmhost_protocol::ApplicationId;
 use nmhost_protocol::settings::Settings;
 use nmhost_scheduler::{AccessList, ApplicationReport, Person, Policy};
+use serde::{Deserialize, Serialize};
 
 use super::ResourceManager;
 use super::application::Application;
@@ -25,6 +26,7 @@ pub enum Right {
 }
 
 /// Those to whom an application's owner has opened it.
+#[derive(Serialize, Deserialize)]
 pub struct Guests {
     viewers: AccessList,
     modifiers: AccessList,
@@ -94,8 +96,9 @@ impl ResourceManager {
 }
 
 /// What anyone may know of an application: that it exists, and what it uses.
-pub fn outside(report: ApplicationReport) -> ApplicationReport {
-    ApplicationReport { exit: None, failed_attempts: Vec::new(), tags: Vec::new(), ..report }
+pub fn outside(mut report: ApplicationReport) -> ApplicationReport {
+    report.attempts.iter_mut().for_each(|attempt| attempt.exit = None);
+    ApplicationReport { exit: None, failed_attempts: Vec::new(), tags: Vec::new(), key: None, ..report }
 }
 
 /// Nodes apply the rules, since only they know where a path's links lead.

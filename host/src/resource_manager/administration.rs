@@ -9,8 +9,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nmhost_protocol::{Cause, Exit, NodeId};
 use nmhost_scheduler::{Event, Policy, QueueReport};
 
-use super::ResourceManager;
 use super::access::Denied;
+use super::state::State;
+use super::{ResourceManager, records};
 use crate::messages::{Addition, NodeCommand, Revoked};
 use crate::trust::{ClusterFile, Identity, Member, Role, check_name, wall_clock};
 
@@ -50,6 +51,7 @@ impl ResourceManager {
         let expires_at = lifetime.map(|lifetime| now.saturating_add(lifetime));
         let (identity, member) =
             register.add(Identity { expires_at, ..Identity::named(role, &name)? }, groups, now)?;
+        self.share(&mut self.state.lock(), &member);
         self.audit.done(
             admin,
             &format!(
@@ -60,6 +62,13 @@ impl ResourceManager {
             ),
         );
         Ok((self.cluster_file(&identity)?, member))
+    }
+
+    /// With no standby, the register has its own file.
+    fn share(&self, state: &mut State, member: &Member) {
+        if self.has_standbys {
+            state.journal.write(|| records::member(member));
+        }
     }
 
     /// A node can be named by its id too, which means the file that it joined with.
@@ -75,6 +84,10 @@ impl ResourceManager {
             );
         }
         let (revocations, mut state) = (register.revocations(), self.state.lock());
+        register
+            .members(role)
+            .filter(|member| member.name == name)
+            .for_each(|member| self.share(&mut state, member));
         let joined = state.links.iter().filter(|(_, link)| role == Role::Node && link.identity.name == name);
         let nodes = Vec::from_iter(joined.map(|(node, _)| node.clone()));
         let own = state.applications.values().filter(|it| role == Role::User && it.user == name);
@@ -86,7 +99,10 @@ impl ResourceManager {
                 Event::End(*id, Exit::new(Cause::Killed, format!("user {name} was revoked"))),
             );
         }
-        state.links.values().for_each(|link| link.command(NodeCommand::Revocations(revocations.clone())));
+        for node in Vec::from_iter(state.links.keys().cloned()) {
+            state.command(&node, NodeCommand::Revocations(revocations.clone()));
+        }
+        self.carry_out(&mut state);
         self.gate.set(revocations);
         drop((state, register));
         self.audit.done(admin, &format!("revoke {}", role.key(&name)));

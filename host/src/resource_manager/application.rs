@@ -1,33 +1,43 @@
 //! What the ResourceManager keeps for an application, beside the scheduler's facts.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use nmhost_protocol::ApplicationId;
 use nmhost_scheduler::{ApplicationReport, ApplicationState};
-use tokio::sync::{mpsc, watch};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::access::Guests;
+use super::attendance::{Attendance, Live, Parcel};
 use super::logs::Logs;
-use crate::cache::Lease;
-use crate::messages::{ApplicationSpec, Audience, Description, OutputChunk};
+use super::staging::Staged;
+use crate::messages::{ApplicationSpec, Audience, Description, LogStream, MasterKind, OutputChunk};
 use crate::net::Reader;
 use crate::secrets;
 
 /// Of each kind in a [`Description`], and of the bytes of each.
 const DESCRIBED: usize = 256;
 
-/// Leads to a submitter that waits. It is short, so that a slow reader slows the writer.
-pub type Live = mpsc::Sender<OutputChunk>;
-
 /// Kept only until the application has finished.
+#[derive(Serialize, Deserialize)]
 pub struct Belongings {
     pub spec: Arc<ApplicationSpec>,
+    #[serde(with = "serde_bytes")]
     pub secret: [u8; 32],
     /// One for each of the spec's resources.
-    pub staged: Vec<Lease>,
+    pub staged: Vec<Staged>,
+}
+
+/// Kept for as long as the application is remembered. There is no secret in it.
+#[derive(Serialize, Deserialize)]
+pub struct Particulars {
+    guests: Guests,
+    description: Arc<Description>,
+    token: u64,
+    attached: bool,
+    driver_is_outside: bool,
 }
 
 pub struct Application {
@@ -37,23 +47,40 @@ pub struct Application {
     pub guests: Guests,
     pub description: Arc<Description>,
     pub logs: Logs,
+    /// Its submitter's, who shows it again after losing the ResourceManager.
+    pub token: u64,
+    pub attendance: Attendance,
+    /// Whether another command can take its submitter's place.
+    pub can_be_held: bool,
     report: watch::Sender<ApplicationReport>,
-    live: Option<Live>,
     /// A kill does not wait for a submitter that has stopped reading.
     killed: CancellationToken,
 }
 
-impl Application {
-    pub fn new(
-        report: ApplicationReport,
-        spec: &ApplicationSpec,
-        log_dir: &Path,
-        live: Option<Live>,
-    ) -> Self {
-        let (id, user, queue) = (report.id, report.user.clone(), report.queue.clone());
+impl Particulars {
+    pub fn of(spec: &ApplicationSpec, token: u64) -> Self {
         let (guests, description) = (Guests::of(&spec.settings), Arc::new(describe(spec)));
-        let (logs, killed) = (Logs::new(log_dir, id), CancellationToken::new());
-        Self { id, user, queue, guests, description, logs, report: watch::Sender::new(report), live, killed }
+        let (attached, driver_is_outside) = (spec.attached, spec.kind == MasterKind::ClientJob);
+        Self { guests, description, token, attached, driver_is_outside }
+    }
+}
+
+impl Application {
+    pub fn new(report: ApplicationReport, particulars: Particulars, logs: Logs) -> Self {
+        let Particulars { guests, description, token, attached, driver_is_outside } = particulars;
+        Self {
+            id: report.id,
+            user: report.user.clone(),
+            queue: report.queue.clone(),
+            guests,
+            description,
+            logs,
+            token,
+            attendance: Attendance::new(attached && report.finished_at.is_none()),
+            can_be_held: attached && !driver_is_outside,
+            report: watch::Sender::new(report),
+            killed: CancellationToken::new(),
+        }
     }
 
     pub fn update(&self, report: ApplicationReport) {
@@ -75,22 +102,44 @@ impl Application {
         Ok(self.reports().wait_for(|report| report.finished_at.is_some()).await?.clone())
     }
 
-    /// Takes what one node's containers write.
-    pub async fn take_output(&self, from: &mut Reader) -> Result<()> {
-        let mut log = self.logs.writer();
-        while let Some((audience, chunk)) = from.next::<(Audience, OutputChunk)>().await? {
+    /// Takes one stretch of a node's output, and gives whether the node may forget it. `None` if none came.
+    pub async fn take_output(&self, from: &mut Reader) -> Result<Option<bool>> {
+        self.logs.restore().await?;
+        // One stretch goes to one stream of the submitter's, or a later part could arrive without an earlier.
+        let (mut log, mut live) = (self.logs.writer(), None::<Option<Live>>);
+        loop {
+            let Some(next) = from.next::<Option<(Audience, OutputChunk)>>().await? else { return Ok(None) };
+            let Some((audience, chunk)) = next else { break };
             if audience != Audience::Submitter {
                 log.append(&chunk);
             }
-            if let Some(live) = self.live.as_ref().filter(|_| audience != Audience::Log) {
-                tokio::select! {
-                    biased;
-                    _ = live.send(chunk) => {}
-                    () = self.killed.cancelled() => {}
-                }
+            if audience == Audience::Log {
+                continue;
+            }
+            if live.is_none() {
+                live = Some(self.unless_killed(self.attendance.live()).await.flatten());
+            }
+            match live.iter().flatten().next() {
+                Some(live) => drop(self.unless_killed(live.send(Parcel::Output(chunk))).await),
+                None if chunk.stream == LogStream::Notices => {}
+                None => self.attendance.note_missed_output(),
             }
         }
-        Ok(())
+        let received = async {
+            let Some(Some(live)) = live else { return true };
+            let (receipt, received) = oneshot::channel();
+            live.send(Parcel::Receipt(receipt)).await.is_ok() && received.await.is_ok()
+        };
+        let (received, ()) = tokio::join!(self.unless_killed(received), self.logs.secure());
+        Ok(Some(received.unwrap_or(true)))
+    }
+
+    async fn unless_killed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.killed.cancelled() => None,
+        }
     }
 }
 

@@ -1,61 +1,89 @@
 //! The ResourceManager: the shell of I/O around the [`Scheduler`](nmhost_scheduler::Scheduler).
 //!
 //! `service` says which role may ask what, and `access` which person. `submission` takes applications in,
-//! `membership` nodes, and `state` carries out the scheduler's actions.
+//! `membership` nodes, and `state` carries out the scheduler's actions, through the `journal`. `leadership`
+//! begins and ends its terms, from the `records` in the `store` and the files on the `shelf`.
 
 mod access;
 mod administration;
 mod application;
+mod attendance;
 mod audit;
 mod folders;
+mod journal;
+mod leadership;
 mod logs;
+mod maintenance;
 mod membership;
 mod ports;
+mod records;
 mod service;
+mod shelf;
+mod staging;
+mod standby;
 mod state;
+mod store;
 mod submission;
 mod summary;
 mod throttle;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use anyhow::Result;
-use nmhost_protocol::units::GIB;
+use anyhow::{Result, bail};
 use nmhost_scheduler::Scheduler;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::administration::QueueFile;
 use self::audit::Audit;
+use self::leadership::Standing;
 use self::ports::Ports;
+use self::shelf::Shelf;
 use self::state::{Clock, State};
+pub use self::store::EtcdOptions;
+use self::store::{Etcd, FileStore, NoStore, Store};
 pub use self::summary::summarize;
 use self::throttle::Throttle;
-use crate::cache::Cache;
-use crate::messages::ContentHash;
 use crate::net::{self, Binding, Endpoint};
 use crate::trust::{Authority, ClusterFile, Gate, Identity, Register, Role};
-use crate::{files, web};
+use crate::{storage, web};
 
 pub const ADMIN_FILE: &str = "admin.toml";
-/// For staged files that no application uses.
-const STAGING_BYTES: u64 = 4 * GIB;
+const IDENTITIES_FILE: &str = "identities.toml";
+/// A ResourceManager that is stopped waits this long for its last writes.
+const LONGEST_GOODBYE: Duration = Duration::from_secs(2);
 
 pub struct ResourceManagerConfig {
     pub binding: Binding,
     pub dir: PathBuf,
-    /// `None` for a local master, which has no web server and keeps no keys on disk.
+    /// `None` for a local master, which has no web server and stores nothing.
     pub web: Option<SocketAddr>,
     pub queues: Option<QueueFile>,
+    pub standbys: Option<Standbys>,
+}
+
+/// What ResourceManagers that stand in for each other share.
+pub struct Standbys {
+    pub etcd: Etcd,
+    /// A folder or an `s3://` prefix, for staged files and logs.
+    pub store: Option<String>,
+    pub store_endpoint: Option<storage::Endpoint>,
 }
 
 pub struct ResourceManager {
     pub address: String,
     /// The base URL of the HTTP routes.
     pub web: String,
+    this: Weak<Self>,
+    /// Of every ResourceManager of the cluster, this one first.
+    addresses: Mutex<Vec<String>>,
     endpoint: Endpoint,
     authority: Authority,
     /// Whoever needs both locks takes this one before `state`.
@@ -66,20 +94,41 @@ pub struct ResourceManager {
     queue_file: Option<PathBuf>,
     clock: Clock,
     state: Mutex<State>,
-    /// Each user's own, so that naming a hash gives nobody else's file.
-    staging: Arc<Cache<(String, ContentHash)>>,
-    log_dir: PathBuf,
+    standing: watch::Sender<Standing>,
+    /// By the clock. Until then, no other ResourceManager can lead.
+    office_until: AtomicU64,
+    has_standbys: bool,
+    dir: PathBuf,
+    /// `None` for a local master.
+    shelf: Option<Shelf>,
+    has_writes: Notify,
+    stopping: CancellationToken,
+    leadership: Mutex<Option<JoinHandle<()>>>,
     deadline_moved: Notify,
     tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
 impl ResourceManager {
+    /// Returns once it leads, or knows that another does.
     pub async fn start(
-        ResourceManagerConfig { binding, dir, web, queues }: ResourceManagerConfig,
+        ResourceManagerConfig { binding, dir, web, queues, standbys }: ResourceManagerConfig,
     ) -> Result<Arc<Self>> {
-        let authority = match web {
-            Some(_) => Authority::open_or_create(&dir.join("authority.toml"))?,
-            None => Authority::new()?,
+        let (authority_file, kept_dir) = (dir.join("authority.toml"), dir.join("kept"));
+        let (authority, shelf, store): (_, _, Box<dyn Store>) = match (&standbys, web) {
+            (Some(Standbys { etcd, store, store_endpoint }), _) => (
+                standby::agree_on_authority(etcd, &authority_file).await?,
+                Some(
+                    standby::agree_on_shelf(etcd, store.as_deref(), store_endpoint.as_ref(), &kept_dir)
+                        .await?,
+                ),
+                Box::new(etcd.clone()),
+            ),
+            (None, Some(_)) => (
+                Authority::open_or_create(&authority_file)?,
+                Some(Shelf::Own(kept_dir)),
+                Box::new(FileStore(dir.join("state.redb"))),
+            ),
+            (None, None) => (Authority::new()?, None, Box::new(NoStore)),
         };
         let credentials = authority.issue(&Identity::of(Role::ResourceManager))?;
         let before = Ports::read(&dir)?;
@@ -87,54 +136,83 @@ impl ResourceManager {
         let listener = web.map(|listen| ports::bind(listen, before.web, web::listen)).transpose()?;
         let web_address = listener.as_ref().map(|listener| listener.local_addr()).transpose()?;
 
-        // Applications are not remembered across restarts, so no id leads to an earlier log.
-        let log_dir = dir.join("logs");
-        files::remove_dir(&log_dir)?;
-        files::create_private_dir(&log_dir)?;
+        let (address, etcd) = (binding.address(endpoint.port()?)?, standbys.map(|standbys| standbys.etcd));
         let kept = |name| web.map(|_| dir.join(name));
-        let (register, gate) = (Register::open(kept("identities.toml"))?, Gate::default());
-        gate.set(register.revocations());
+        let register = Register::open(kept(IDENTITIES_FILE).filter(|_| etcd.is_none()))?;
         let (queue_file, policy) = queues.map(|file| (file.path, file.policy)).unzip();
         let clock = Clock::start();
-        let this = Arc::new(Self {
-            address: binding.address(endpoint.port()?)?,
+        let this = Arc::new_cyclic(|this| Self {
+            address,
             web: web_address.map(|address| format!("http://{address}")).unwrap_or_default(),
-            state: Mutex::new(State::new(Scheduler::new(clock.now(), policy.unwrap_or_default()))),
-            staging: Arc::new(Cache::new(dir.join("staging"), STAGING_BYTES)?),
+            this: this.clone(),
+            addresses: Mutex::default(),
+            state: Mutex::new(State::idle(clock.now(), policy.unwrap_or_default())),
             endpoint: endpoint.clone(),
             authority,
             register: Mutex::new(register),
-            gate,
+            gate: Gate::default(),
             audit: Audit::new(kept("audit.log")),
             throttle: Throttle::default(),
             queue_file,
             clock,
-            log_dir,
+            standing: watch::Sender::new(Standing::Starting),
+            office_until: AtomicU64::new(0),
+            has_standbys: etcd.is_some(),
+            dir: dir.clone(),
+            shelf,
+            has_writes: Notify::new(),
+            stopping: CancellationToken::new(),
+            leadership: Mutex::default(),
             deadline_moved: Notify::new(),
             tasks: Mutex::default(),
         });
         if let Some(web_address) = web_address {
             before.replace(&dir, endpoint.port()?, web_address.port())?;
-            this.cluster_file(&Identity::of(Role::Admin))?.write(&dir.join(ADMIN_FILE))?;
         }
-        let mut tasks =
-            vec![tokio::spawn(net::serve(endpoint, this.clone())), tokio::spawn(this.clone().keep_time())];
+        let mut others = Vec::new();
+        if let Some(etcd) = &etcd {
+            etcd.announce(&this.address).await?;
+            others = etcd.addresses().await?;
+        }
+        this.set_addresses(others)?;
+
+        *this.leadership.lock() = Some(tokio::spawn(this.clone().take_turns(store)));
+        let first = this.standing.subscribe().wait_for(|it| !matches!(it, Standing::Starting)).await?.clone();
+        if let Standing::Troubled(reason) = first {
+            bail!(reason);
+        }
+        let mut tasks = vec![tokio::spawn(net::serve(endpoint, this.clone()))];
+        tasks.extend(etcd.map(|etcd| tokio::spawn(this.clone().learn_addresses(etcd))));
         tasks.extend(web.map(|_| tokio::spawn(this.clone().announce_expiries())));
         tasks.extend(listener.map(|listener| tokio::spawn(web::serve(listener, this.clone()))));
         *this.tasks.lock() = tasks.into_iter().map(AbortOnDropHandle::new).collect();
         Ok(this)
     }
 
+    /// Keeps `admin.toml` naming them all.
+    fn set_addresses(&self, mut addresses: Vec<String>) -> Result<()> {
+        addresses.retain(|other| *other != self.address);
+        addresses.insert(0, self.address.clone());
+        let before = std::mem::replace(&mut *self.addresses.lock(), addresses.clone());
+        if before == addresses || self.shelf.is_none() {
+            return Ok(());
+        }
+        self.cluster_file(&Identity::of(Role::Admin))?.write(&self.dir.join(ADMIN_FILE))
+    }
+
     pub fn cluster_file(&self, identity: &Identity) -> Result<ClusterFile> {
         let (token, credentials) = (self.authority.token(identity), self.authority.issue(identity)?);
-        Ok(ClusterFile::new(self.address.clone(), self.web.clone(), token, credentials))
+        Ok(ClusterFile::new(self.addresses.lock().clone(), self.web.clone(), token, credentials))
     }
 
     /// The person whose token this is, if they are let in.
     pub fn bearer_of(&self, token: &str) -> Option<Result<Identity, String>> {
         let who = self.authority.bearer_of(token).filter(|who| !who.role.is_daemon())?;
-        let refusal =
-            self.gate.refusal(&who).or_else(|| Some(self.throttle.count_request(&who).err()?.to_string()));
+        // A standby does not know who has been revoked.
+        let refusal = self
+            .standby()
+            .or_else(|| self.gate.refusal(&who))
+            .or_else(|| Some(self.throttle.count_request(&who).err()?.to_string()));
         refusal.iter().for_each(|reason| self.audit.refused(&who, "use HTTP", reason));
         Some(refusal.map_or(Ok(who), Err))
     }
@@ -144,6 +222,13 @@ impl ResourceManager {
     }
 
     pub async fn shut_down(&self) {
+        self.state.lock().journal.catch_up();
+        let _ = tokio::time::timeout(LONGEST_GOODBYE, self.durable()).await;
+        self.stopping.cancel();
+        let leadership = self.leadership.lock().take();
+        if let Some(leadership) = leadership {
+            let _ = leadership.await;
+        }
         self.tasks.lock().clear();
         self.endpoint.close().await;
     }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nmhost_protocol::{ApplicationId, Cause, Exit, NodeId};
 use nmhost_scheduler::{ApplicationReport, Event, QueueReport, Refusal, Scheduler};
-use tokio::io::BufReader;
 
 use super::ResourceManager;
 use super::access::{Denied, Right, outside};
 use super::application::Application;
+use super::leadership::Term;
+use super::submission::Submitting;
 use super::summary::summarize;
-use crate::messages::{ApplicationStatus, ContentHash, NodeRequest, NodeStatistics, NodeStatus, RmRequest};
+use crate::messages::{ApplicationStatus, NodeRequest, NodeStatistics, NodeStatus, RmRequest};
 use crate::net::{Caller, Reader, Service, Writer, ask};
 use crate::trust::{Gate, Identity, Role};
 
@@ -34,7 +35,23 @@ impl Service for ResourceManager {
         reader: &mut Reader,
     ) -> Result<()> {
         let act = act_of(&request);
-        let served = self.serve(&caller.identity, request, writer, reader).await;
+        if let RmRequest::Hello = request {
+            return writer.reply(&self.hello().await).await;
+        }
+        let term = self.term();
+        let served = match &term {
+            Some(term) => tokio::select! {
+                biased;
+                () = term.ended.cancelled() => Ok(()),
+                served = self.serve(&caller.identity, request, term, writer, reader) => served,
+            },
+            None => Ok(()),
+        };
+        if term.is_none_or(|term| term.ended.is_cancelled()) || !self.is_in_office() {
+            // A closed connection, unlike a refusal, has the peer look for the leader and ask again.
+            caller.connection.close(2u32.into(), b"it does not lead");
+            return Ok(());
+        }
         if let Some(refusal) =
             served.as_ref().err().filter(|error| error.is::<Denied>() || error.is::<Refusal>())
         {
@@ -47,15 +64,35 @@ impl Service for ResourceManager {
 /// For the audit log. A refusal names what it was about.
 fn act_of(request: &RmRequest) -> &'static str {
     match request {
-        RmRequest::Room { .. } | RmRequest::Submit { .. } => "submit",
-        RmRequest::Status(_) | RmRequest::Logs { .. } => "view",
+        RmRequest::Room { .. } | RmRequest::Submit { .. } | RmRequest::Attend { .. } => "submit",
+        RmRequest::Status(_) | RmRequest::Logs { .. } | RmRequest::Wait { .. } => "view",
         RmRequest::Kill(_) => "kill",
         RmRequest::Add(_) => "add",
         RmRequest::Revoke(..) => "revoke",
+        RmRequest::Drain { .. } | RmRequest::Resume(_) => "drain or resume",
         RmRequest::RefreshQueues => "refresh the queues",
-        RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output(_) => "act as a node",
+        RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output { .. } => "act as a node",
         _ => "list",
     }
+}
+
+/// Whether its answer could be wrong before the nodes have returned to a new leader.
+fn needs_the_nodes(request: &RmRequest) -> bool {
+    use RmRequest::*;
+    !matches!(
+        request,
+        Join { .. }
+            | Download { .. }
+            | Output { .. }
+            | Attend { .. }
+            | Wait { .. }
+            | Logs { .. }
+            | Applications
+            | Nodes
+            | Queues
+            | Status(_)
+            | Kill(_)
+    )
 }
 
 impl ResourceManager {
@@ -63,11 +100,15 @@ impl ResourceManager {
         &self,
         who: &Identity,
         request: RmRequest,
+        term: &Term,
         writer: &mut Writer,
         reader: &mut Reader,
     ) -> Result<()> {
         use Role::{Admin, Node, User};
         self.throttle.count_request(who)?;
+        if needs_the_nodes(&request) {
+            term.recovered.cancelled().await;
+        }
         match (request, who.role) {
             (RmRequest::HasNode(node), _) => {
                 let running = self.state.lock().links.contains_key(&node);
@@ -77,8 +118,25 @@ impl ResourceManager {
             (RmRequest::Room { queue, label }, User | Admin) => {
                 writer.reply(&self.room_for(who, &queue, label.as_deref())?).await
             }
-            (RmRequest::Submit { spec, shares_folders }, User | Admin) => {
-                self.serve_submitter(who, *spec, shares_folders, writer, reader).await
+            (RmRequest::Submit { spec, shares_folders, token }, User | Admin) => {
+                self.serve_submitter(
+                    who,
+                    Submitting { spec: *spec, shares_folders, token },
+                    term,
+                    writer,
+                    reader,
+                )
+                .await
+            }
+            (RmRequest::Attend { application, token }, User | Admin) => {
+                let application = self.application(application)?;
+                let is_own = application.user == who.name && application.token == token;
+                ensure!(is_own, Denied(format!("this command did not submit {}", application.id)));
+                self.attend(&application, writer, reader).await
+            }
+            (RmRequest::Wait { application, holds }, User | Admin) => {
+                let application = self.open_to(who, application, Right::View)?;
+                self.serve_waiter(&application, holds && application.user == who.name, writer).await
             }
             (RmRequest::Applications, User | Admin) => {
                 writer.reply(&self.throttle.in_turn(who, async { self.applications_for(who) }).await).await
@@ -108,34 +166,50 @@ impl ResourceManager {
                 application.logs.send(application.reports(), follow, foreground_only, writer).await
             }
 
-            (RmRequest::Add(addition), Admin) => writer.reply(&self.add(who, addition)?).await,
+            (RmRequest::Add(addition), Admin) => {
+                let added = self.add(who, addition)?;
+                self.durable().await?;
+                writer.reply(&added).await
+            }
             (RmRequest::Members(role), Admin) => {
                 let members = Vec::from_iter(self.register.lock().members(role).cloned());
                 writer.reply(&members).await
             }
-            (RmRequest::Revoke(role, name), Admin) => writer.reply(&self.revoke(who, role, &name)?).await,
+            (RmRequest::Revoke(role, name), Admin) => {
+                let revoked = self.revoke(who, role, &name)?;
+                self.durable().await?;
+                writer.reply(&revoked).await
+            }
+            (RmRequest::Drain { node, within }, Admin) => {
+                writer.reply(&self.drain(who, node, within).await?).await
+            }
+            (RmRequest::Resume(node), Admin) => writer.reply(&self.resume(who, node).await?).await,
             (RmRequest::RefreshQueues, Admin) => writer.reply(&self.refresh_queues(who)?).await,
 
-            (RmRequest::Join { node, offer, incarnation }, Node) => {
-                self.serve_node(who, node, offer, incarnation, writer, reader).await
+            (RmRequest::Join { node, offer }, Node) => {
+                self.serve_node(who, node, offer, writer, reader).await
             }
             (RmRequest::Download { application, hash }, Node) => {
                 self.send_file(application, hash, writer).await
             }
-            (RmRequest::Output(application), Node) => {
-                self.application(application)?.take_output(reader).await?;
-                writer.reply(&()).await
+            (RmRequest::Output { application, node, incarnation }, Node) => {
+                self.take_output(application, (node, incarnation), writer, reader).await
             }
 
             (
-                RmRequest::Add(_) | RmRequest::Members(_) | RmRequest::Revoke(..) | RmRequest::RefreshQueues,
+                RmRequest::Add(_)
+                | RmRequest::Members(_)
+                | RmRequest::Revoke(..)
+                | RmRequest::RefreshQueues
+                | RmRequest::Drain { .. }
+                | RmRequest::Resume(_),
                 _,
             ) => {
                 bail!(Denied(format!(
                     "only the administrator may do that, and this is {who}; use admin.toml"
                 )))
             }
-            (RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output(_), _) => {
+            (RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output { .. }, _) => {
                 bail!(Denied(format!(
                     "only a node may do that, and this is {who}; use a file from `nmhost node add`"
                 )))
@@ -198,17 +272,5 @@ impl ResourceManager {
             None => NodeStatistics::default(),
         };
         Ok(NodeStatus { report, statistics })
-    }
-
-    async fn send_file(&self, application: ApplicationId, hash: ContentHash, to: &mut Writer) -> Result<()> {
-        let lease = self.state.lock().belongings.get(&application).and_then(|belongings| {
-            let index = belongings.spec.all_resources().position(|resource| resource.hash == hash)?;
-            Some(belongings.staged[index].clone())
-        });
-        let lease = lease.with_context(|| format!("{application} has ended, or has no such file"))?;
-        let file = tokio::fs::File::open(&lease.path).await?;
-        to.reply(&()).await?;
-        tokio::io::copy_buf(&mut BufReader::with_capacity(1 << 20, file), &mut to.0).await?;
-        Ok(())
     }
 }

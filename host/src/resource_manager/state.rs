@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nmhost_protocol::{ApplicationId, NodeId};
-use nmhost_scheduler::{Action, Event, Scheduler, Time};
+use nmhost_scheduler::{Action, Event, Policy, Scheduler, Time};
+use tokio::sync::oneshot;
 
-use super::ResourceManager;
-use super::access::Denied;
-use super::application::{Application, Belongings, Live};
+use super::application::{Application, Belongings};
+use super::journal::{Effect, Journal};
+use super::leadership::Term;
 use super::membership::Link;
+use super::{ResourceManager, records};
 use crate::messages::{AttemptContext, NodeCommand};
-use crate::trust::Identity;
 
 /// Milliseconds since 1970 that never jump, whatever is done to the system's clock.
 pub struct Clock(Time, Instant);
@@ -28,20 +29,29 @@ impl Clock {
     }
 }
 
+/// Made anew for each term.
 pub struct State {
     pub scheduler: Scheduler,
+    pub journal: Journal,
+    /// `None` between terms.
+    pub term: Option<Term>,
     pub links: HashMap<NodeId, Link>,
     pub applications: HashMap<ApplicationId, Arc<Application>>,
     /// Of those that have not finished.
     pub belongings: HashMap<ApplicationId, Belongings>,
+    /// The nodes that wait for the end of recovery to hear that they have caught up.
+    pub catching_up: Vec<NodeId>,
     /// When `keep_time` will next wake by itself.
     alarm: Time,
 }
 
 impl State {
-    pub fn new(scheduler: Scheduler) -> Self {
+    pub fn new(scheduler: Scheduler, journal: Journal, term: Option<Term>) -> Self {
         Self {
             scheduler,
+            journal,
+            term,
+            catching_up: Vec::new(),
             links: HashMap::new(),
             applications: HashMap::new(),
             belongings: HashMap::new(),
@@ -49,9 +59,14 @@ impl State {
         }
     }
 
-    fn command(&self, node: &NodeId, command: NodeCommand) {
+    pub fn idle(now: Time, policy: Policy) -> Self {
+        Self::new(Scheduler::new(now, policy), Journal::default(), None)
+    }
+
+    /// It leaves at the next [`ResourceManager::carry_out`] that finds all before it durable.
+    pub fn command(&mut self, node: &NodeId, command: NodeCommand) {
         if let Some(link) = self.links.get(node) {
-            link.command(command);
+            self.journal.hold(Effect::Command(link.commands.clone(), command));
         }
     }
 }
@@ -66,25 +81,22 @@ impl ResourceManager {
         self.carry_out(state);
     }
 
-    pub(super) fn admit(
-        &self,
-        who: &Identity,
-        belongings: Belongings,
-        live: Option<Live>,
-    ) -> Result<Arc<Application>> {
-        let mut state = self.state.lock();
-        // It may have been revoked while its files arrived.
-        self.gate.refusal(who).map_or(Ok(()), |refusal| Err(Denied(refusal)))?;
-        let id = state.scheduler.submit(self.clock.now(), &who.name, belongings.spec.submission.clone())?;
-        let report = state.scheduler.application(id).expect("it has just been submitted");
-        let application = Arc::new(Application::new(report, &belongings.spec, &self.log_dir, live));
-        state.applications.insert(id, application.clone());
-        state.belongings.insert(id, belongings);
-        self.carry_out(&mut state);
-        Ok(application)
+    /// Waits until all that has been decided so far will outlive this term. It fails if the term ends first.
+    pub(super) async fn durable(&self) -> Result<()> {
+        let (done, durable) = oneshot::channel();
+        {
+            let mut state = self.state.lock();
+            if state.term.is_some() {
+                state.journal.then(move || _ = done.send(()));
+                self.carry_out(&mut state);
+            } else {
+                drop(done);
+            }
+        }
+        durable.await.context("this ResourceManager no longer leads")
     }
 
-    pub(super) async fn keep_time(self: Arc<Self>) {
+    pub(super) async fn keep_time(&self) {
         loop {
             let deadline = {
                 let mut state = self.state.lock();
@@ -98,11 +110,6 @@ impl ResourceManager {
         }
     }
 
-    pub(super) fn trim_staging(&self) {
-        let staging = self.staging.clone();
-        tokio::task::spawn_blocking(move || staging.trim(|_| false));
-    }
-
     pub(super) fn carry_out(&self, state: &mut State) {
         if let Some(sooner) = state.scheduler.next_deadline().filter(|deadline| *deadline < state.alarm) {
             state.alarm = sooner;
@@ -110,6 +117,10 @@ impl ResourceManager {
         }
         while let Some(action) = state.scheduler.poll_action() {
             match action {
+                Action::Store(change) if change.can_lag() => {
+                    state.journal.write_behind(|| records::of_scheduler(&change))
+                }
+                Action::Store(change) => state.journal.write(|| records::of_scheduler(&change)),
                 Action::OpenAttempt { node, attempt, master_node } => {
                     let Some(Belongings { spec, secret, .. }) = state.belongings.get(&attempt.application)
                     else {
@@ -133,31 +144,71 @@ impl ResourceManager {
                 Action::TellMaster { node, attempt, message } => {
                     state.command(&node, NodeCommand::TellMaster(attempt, message));
                 }
+                Action::ForgetExits { node, containers } => {
+                    state.command(&node, NodeCommand::ForgetExits(containers))
+                }
                 Action::Disconnect(node) => {
-                    tracing::warn!("node {node} went silent, and is lost");
-                    state.links.remove(&node);
+                    let link = state.links.remove(&node);
+                    state.journal.then(move || {
+                        tracing::warn!(
+                            "node {node} is given up: it went silent, or ran out of time to drain"
+                        );
+                        drop(link);
+                    });
                 }
                 Action::Changed(id) => self.publish_report(state, id),
                 Action::Forget(id) => {
                     let forgotten = state.applications.remove(&id);
-                    // Its logs go with it.
-                    tokio::task::spawn_blocking(move || {
-                        forgotten.inspect(|application| application.logs.remove())
+                    state.journal.write(|| records::particulars(id, None));
+                    state.journal.then(|| {
+                        drop(forgotten.map(|it| tokio::spawn(async move { it.logs.remove().await })))
                     });
                 }
             }
         }
+        if !state.scheduler.is_recovering() {
+            std::mem::take(&mut state.catching_up)
+                .iter()
+                .for_each(|node| state.command(node, NodeCommand::CaughtUp));
+            state
+                .term
+                .iter()
+                .filter(|term| !term.recovered.is_cancelled())
+                .for_each(|term| term.recovered.cancel());
+        }
+        if self.is_in_office() {
+            state.journal.release();
+            if state.journal.has_writes() {
+                self.has_writes.notify_one();
+            }
+        } else {
+            // What was decided from here on rests on a silence that may be this process's own.
+            state.journal = Journal::default();
+            state.term.iter().for_each(|term| term.ended.cancel());
+        }
     }
 
     fn publish_report(&self, state: &mut State, id: ApplicationId) {
-        let Some((application, report)) = state.applications.get(&id).zip(state.scheduler.application(id))
+        let Some((application, report)) =
+            state.applications.get(&id).cloned().zip(state.scheduler.application(id))
         else {
             return;
         };
-        if report.finished_at.is_some() && state.belongings.remove(&id).is_some() {
-            tracing::info!("{id} of {} has ended: {}", report.user, report.final_status);
-            self.trim_staging();
+        let belongings = report.finished_at.and_then(|_| state.belongings.remove(&id));
+        let staging = belongings.as_ref().and(state.term.as_ref()).map(|term| term.staging.clone());
+        if belongings.is_some() {
+            state.journal.write_behind(|| records::belongings(id, None));
         }
-        application.update(report);
+        state.journal.then(move || {
+            if let Some(staging) = staging {
+                tracing::info!("{id} of {} has ended: {}", report.user, report.final_status);
+                drop(belongings);
+                staging.trim();
+                // A node that was lost never asked for the end of its output to be secured.
+                let application = application.clone();
+                tokio::spawn(async move { application.logs.secure().await });
+            }
+            application.update(report);
+        });
     }
 }

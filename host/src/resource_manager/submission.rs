@@ -1,23 +1,37 @@
-//! A submitter's stream: checks, uploads, admission, and then for as long as it waits, news and output.
+//! A submitter's stream: checks, uploads and admission.
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use nmhost_protocol::{Cause, Exit};
-use nmhost_scheduler::{Event, Person, Refusal, Room, Scheduler};
-use tokio::sync::mpsc;
+use anyhow::{Result, ensure};
+use nmhost_protocol::units::Size;
+use nmhost_protocol::wire;
+use nmhost_scheduler::{Person, Refusal, Room, Scheduler};
 
-use super::ResourceManager;
 use super::access::{Denied, attach_rules};
-use super::application::{Application, Belongings};
-use crate::cache::{self, Lease};
-use crate::guest::shorten;
+use super::application::{Application, Belongings, Particulars};
+use super::leadership::Term;
+use super::state::State;
+use super::store::Etcd;
+use super::{ResourceManager, records};
 use crate::limits::LimitOption;
-use crate::messages::{ApplicationSpec, OutputChunk, SubmitStep, Update};
+use crate::messages::{ApplicationSpec, SubmitStep};
 use crate::net::{Reader, Writer};
 use crate::trust::Identity;
 
-const LIVE_CHUNKS: usize = 16;
+pub struct Submitting {
+    pub spec: ApplicationSpec,
+    pub shares_folders: bool,
+    pub token: u64,
+}
+
+impl State {
+    /// What this very command submitted before it lost the ResourceManager, or else another did with its key.
+    fn earlier(&self, user: &str, spec: &ApplicationSpec, token: u64) -> Option<Arc<Application>> {
+        let own = self.applications.values().find(|it| it.token == token && it.user == user);
+        let keyed = || self.applications.get(&self.scheduler.with_key(user, spec.submission.key.as_ref()?)?);
+        own.or_else(keyed).cloned()
+    }
+}
 
 impl ResourceManager {
     pub(super) fn room_for(&self, who: &Identity, queue: &str, label: Option<&str>) -> Result<Room> {
@@ -43,93 +57,77 @@ impl ResourceManager {
     pub(super) async fn serve_submitter(
         &self,
         who: &Identity,
-        mut spec: ApplicationSpec,
-        shares_folders: bool,
+        Submitting { mut spec, shares_folders, token }: Submitting,
+        term: &Term,
         writer: &mut Writer,
         reader: &mut Reader,
     ) -> Result<()> {
-        let label = self.check(who, &mut spec)?;
-        if !spec.folders.is_empty() && !spec.local {
-            let submitter = shares_folders.then_some((&mut *writer, &mut *reader));
-            self.check_folders(&spec.folders, &label, submitter).await?;
-        }
-        let staged =
-            self.stage(&who.name, &spec, writer, reader).await.inspect_err(|_| self.trim_staging())?;
-        let (attached, (live, output)) = (spec.attached, mpsc::channel(LIVE_CHUNKS));
-        let belongings = Belongings { spec: Arc::new(spec), secret: rand::random(), staged };
-        let application = self.admit(who, belongings, attached.then_some(live))?;
-        if !attached {
-            return writer.reply(&SubmitStep::Accepted(application.id)).await;
-        }
-        let end = tokio::select! {
-            end = relay(&application, output, writer) => end,
-            end = self.hear_submitter(&application, reader) => end,
+        let (attached, earlier) = (spec.attached, self.state.lock().earlier(&who.name, &spec, token));
+        let application = match earlier {
+            Some(application) => application,
+            None => {
+                let label = self.check(who, &mut spec)?;
+                if !spec.folders.is_empty() && !spec.local {
+                    let submitter = shares_folders.then_some((&mut *writer, &mut *reader));
+                    self.check_folders(&spec.folders, &label, submitter).await?;
+                }
+                let mut staged = Vec::new();
+                for resource in spec.all_resources() {
+                    let file = term.staging.stage(&who.name, resource, writer, reader).await;
+                    staged.push(file.inspect_err(|_| term.staging.clone().trim())?);
+                }
+                self.admit(
+                    who,
+                    Belongings { spec: Arc::new(spec), secret: rand::random(), staged },
+                    token,
+                    term,
+                )?
+            }
         };
-        let left = Exit::new(
-            Cause::Killed,
-            "the command that submitted it has gone; use --detach to leave one running",
-        );
-        self.handle_event(Event::End(application.id, left));
-        end
+        self.durable().await?;
+        if application.token != token {
+            return writer.reply(&SubmitStep::Found(application.id)).await;
+        }
+        let accepted = writer.reply(&SubmitStep::Accepted(application.id)).await;
+        // One who has gone already is noticed there.
+        if attached { self.attend(&application, writer, reader).await } else { accepted }
     }
 
-    async fn stage(
+    fn admit(
         &self,
-        user: &str,
-        spec: &ApplicationSpec,
-        writer: &mut Writer,
-        reader: &mut Reader,
-    ) -> Result<Vec<Lease>> {
-        let mut staged = Vec::new();
-        for resource in spec.all_resources() {
-            let (writer, reader) = (&mut *writer, &mut *reader);
-            let upload = |path: std::path::PathBuf| async move {
-                writer.reply(&SubmitStep::Upload(resource.hash)).await?;
-                cache::receive(&mut reader.0, resource, &path).await
-            };
-            staged.push(self.staging.get((user.into(), resource.hash), upload).await?);
+        who: &Identity,
+        belongings: Belongings,
+        token: u64,
+        term: &Term,
+    ) -> Result<Arc<Application>> {
+        let particulars = Particulars::of(&belongings.spec, token);
+        let encoded = [wire::encode(&particulars), wire::encode(&belongings)];
+        ensure!(
+            !self.has_standbys || encoded.iter().all(|record| record.len() <= Etcd::MAX_RECORD),
+            "the arguments, variables and settings are over the {} that etcd keeps of them; send data with --files",
+            Size(Etcd::MAX_RECORD as u64)
+        );
+        let mut state = self.state.lock();
+        // These may have changed while its files arrived.
+        self.gate.refusal(who).map_or(Ok(()), |refusal| Err(Denied(refusal)))?;
+        ensure!(!term.ended.is_cancelled(), "this ResourceManager no longer leads");
+        if let Some(earlier) = state.earlier(&who.name, &belongings.spec, token) {
+            return Ok(earlier);
         }
-        Ok(staged)
-    }
-
-    /// Ends when the submitter has gone.
-    async fn hear_submitter(&self, application: &Application, reader: &mut Reader) -> Result<()> {
-        while let Some(mut exit) = reader.next().await? {
-            shorten(&mut exit);
-            self.handle_event(Event::End(application.id, exit));
-        }
-        Ok(())
+        let id = state.scheduler.submit(self.clock.now(), &who.name, belongings.spec.submission.clone())?;
+        let [of_particulars, of_belongings] = encoded.map(Some);
+        state.journal.write(|| records::particulars(id, of_particulars));
+        state.journal.write(|| records::belongings(id, of_belongings));
+        let report = state.scheduler.application(id).expect("it has just been submitted");
+        let application = Arc::new(Application::new(report, particulars, self.logs_of(id, term)));
+        state.applications.insert(id, application.clone());
+        state.belongings.insert(id, belongings);
+        self.carry_out(&mut state);
+        Ok(application)
     }
 }
 
 /// An empty name leaves the choice to the cluster.
 fn queue_for(person: &Person, name: &str, scheduler: &Scheduler) -> Result<String, Refusal> {
     Ok(scheduler.policy().queue_for(person, Some(name).filter(|name| !name.is_empty()))?.name.clone())
-}
-
-async fn relay(
-    application: &Application,
-    mut output: mpsc::Receiver<OutputChunk>,
-    to: &mut Writer,
-) -> Result<()> {
-    to.reply(&SubmitStep::Accepted(application.id)).await?;
-    let mut reports = application.reports();
-    reports.mark_changed();
-    loop {
-        tokio::select! {
-            Some(chunk) = output.recv() => to.reply(&Update::Output(chunk)).await?,
-            changed = reports.changed() => {
-                changed?;
-                let report = Box::new(reports.borrow_and_update().clone());
-                let finished = report.finished_at.is_some();
-                while finished && let Ok(chunk) = output.try_recv() {
-                    to.reply(&Update::Output(chunk)).await?;
-                }
-                to.reply(&Update::Report(report)).await?;
-                if finished {
-                    return Ok(());
-                }
-            }
-        }
-    }
 }

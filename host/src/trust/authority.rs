@@ -41,6 +41,10 @@ impl Authority {
         Ok(authority)
     }
 
+    pub fn parse(text: &str) -> Result<Self> {
+        files::parse_toml(text, VERSION)
+    }
+
     pub fn issue(&self, identity: &Identity) -> Result<Credentials> {
         let mut parameters = parameters(&identity.name);
         parameters.subject_alt_names.push(SanType::URI(identity.uri().try_into()?));

@@ -39,8 +39,8 @@ impl Credentials {
 }
 
 impl ClusterFile {
-    pub fn new(resource_manager: String, web: String, token: String, credentials: Credentials) -> Self {
-        Self { version: VERSION, resource_managers: vec![resource_manager], web, token, credentials }
+    pub fn new(resource_managers: Vec<String>, web: String, token: String, credentials: Credentials) -> Self {
+        Self { version: VERSION, resource_managers, web, token, credentials }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -63,6 +63,11 @@ impl ClusterFile {
         files::write_toml(path, self)
     }
 
+    pub fn resource_managers(&self) -> &[String] {
+        &self.resource_managers
+    }
+
+    /// The one that wrote the file.
     pub fn resource_manager(&self) -> &str {
         &self.resource_managers[0]
     }

@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 pub struct Register {
     version: u32,
     members: Vec<Member>,
-    /// `None` for a local master.
+    /// `None` for a local master, and when etcd keeps the members.
     #[serde(skip)]
     path: Option<PathBuf>,
 }
@@ -41,6 +41,15 @@ impl Register {
         let read = files::read_toml(existing, VERSION)
             .with_context(|| format!("cannot read {}", existing.display()))?;
         Ok(Self { path, ..read })
+    }
+
+    pub fn of(mut members: Vec<Member>) -> Self {
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { version: VERSION, members, path: None }
+    }
+
+    pub fn all_members(&self) -> &[Member] {
+        &self.members
     }
 
     pub fn members(&self, role: Role) -> impl Iterator<Item = &Member> {

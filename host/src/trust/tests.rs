@@ -34,6 +34,7 @@ impl Cluster {
             dir: dir.path().into(),
             web: None,
             queues: None,
+            standbys: None,
         };
         let rm = ResourceManager::start(config).await.unwrap();
         let node = NodeManager::start(NodeConfig {
@@ -47,6 +48,7 @@ impl Cluster {
             exports: Arc::default(),
             limits: Limits::of_node(&[]),
             cache_bytes: 0,
+            least_free_disk: None,
             runtime: start_runtime(dir.path().join("compiled"), CompileLimits::default()).unwrap(),
         });
         Self { node: node.await.unwrap(), rm, _dir: dir }
@@ -145,11 +147,13 @@ async fn each_request_is_checked_against_the_role() {
         (&ann, RmRequest::Revoke(Role::User, "bob".into()), "only the administrator"),
         (&ann, RmRequest::Members(Role::User), "only the administrator"),
         (&ann, RmRequest::RefreshQueues, "only the administrator"),
+        (&ann, RmRequest::Drain { node: NodeId::new("a:1"), within: None }, "only the administrator"),
+        (&node, RmRequest::Resume(NodeId::new("a:1")), "only the administrator"),
         (&admin, add(Role::Admin), "only users and nodes"),
         (&node, add(Role::User), "only the administrator"),
-        (&ann, RmRequest::Join { node: NodeId::new("127.0.0.1:1"), offer, incarnation: 0 }, "only a node"),
+        (&ann, RmRequest::Join { node: NodeId::new("127.0.0.1:1"), offer }, "only a node"),
         (&ann, RmRequest::Download { application, hash: blake3::hash(b"").into() }, "only a node"),
-        (&admin, RmRequest::Output(application), "only a node"),
+        (&admin, RmRequest::Output { application, node: NodeId::new("a:1"), incarnation: 0 }, "only a node"),
         (&node, RmRequest::Applications, "only people"),
         (&node, RmRequest::Kill(application), "only people"),
     ];
@@ -173,12 +177,13 @@ async fn naming_the_hash_of_anothers_file_gives_nothing() {
     let mut spec =
         ApplicationSpec { folders: Vec::new(), resources: Vec::new(), ..ApplicationSpec::sample() };
     (spec.module.hash, spec.module.bytes) = (blake3::hash(b"secret").into(), 6);
-    let submit = RmRequest::Submit { spec: Box::new(spec), shares_folders: false };
+    let submit =
+        || RmRequest::Submit { spec: Box::new(spec.clone()), shares_folders: false, token: rand::random() };
     let mut outcomes = Vec::new();
     for (name, content) in [("ann", b"secret"), ("ann", b"secret"), ("eve", b"guess?")] {
         let connection =
             cluster.connect(&cluster.credentials(&user(name)), Role::ResourceManager).await.unwrap();
-        let (mut writer, mut reader) = request(&connection, &submit).await.unwrap();
+        let (mut writer, mut reader) = request(&connection, &submit()).await.unwrap();
         let asked = matches!(reader.reply().await.unwrap(), SubmitStep::Upload(_));
         if asked {
             writer.send_bytes(&content[..]).await.unwrap();

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files, sharing
+from . import data, files, recovery, sharing
 from .bench import Bench, Checked, find, job_options
 from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
@@ -201,4 +201,6 @@ ROWS = {
     "scheduler": Row(sharing.scheduler),
     "tenants": Row(sharing.tenants),
     "share": Row(sharing.share),
+    "standby": Row(recovery.standby),
+    "lost-node": Row(recovery.lost_node, needs_data=True),
 }

@@ -1,8 +1,10 @@
 //! What the tests share.
 
 pub mod archives;
+pub mod etcd;
 pub mod guests;
 mod neighbour;
+pub mod outage;
 pub mod s3;
 pub mod text;
 

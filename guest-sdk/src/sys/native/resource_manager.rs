@@ -36,7 +36,7 @@ impl State {
                 }
             }
             Ok(ToResourceManager::Unregister(exit)) => self.stop(MASTER, exit),
-            Ok(ToResourceManager::Progress(_)) | Err(_) => {}
+            Ok(ToResourceManager::Progress(_) | ToResourceManager::Vacated(_)) | Err(_) => {}
         }
     }
 

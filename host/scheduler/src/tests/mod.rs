@@ -1,4 +1,6 @@
+mod health;
 mod placement;
+mod recovery;
 mod sharing;
 mod simulation;
 
@@ -183,6 +185,7 @@ fn a_supervised_master_is_started_again_until_its_attempts_are_used_up() {
         scheduler.handle(now, Event::AttemptClosed(node(0), attempt));
     }
     let report = scheduler.application(id).unwrap();
-    assert_eq!((report.failed_attempts, report.exit), (vec![Exit::with_code(1)], Some(Exit::with_code(2))));
+    assert_eq!((report.failed_attempts, report.exit), (vec![Exit::with_code(1)], Some(Exit::with_code(1))));
+    assert_eq!(Vec::from_iter(report.attempts.into_iter().map(|it| it.exit.unwrap().code)), [1, 2]);
     assert_eq!(scheduler.nodes().next().unwrap().used, Resources::default());
 }

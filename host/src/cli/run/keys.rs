@@ -15,6 +15,7 @@ pub const LABEL: &str = "spark.yarn.executor.nodeLabelExpression";
 pub const MASTER_LABEL: &str = "spark.yarn.am.nodeLabelExpression";
 pub const SUPERVISE: &str = "spark.driver.supervise";
 pub const MAX_ATTEMPTS: &str = "spark.yarn.maxAppAttempts";
+pub const PATIENCE: &str = "spark.network.timeout";
 pub const SPREAD: [&str; 2] = ["spark.deploy.spreadOutApps", "spark.deploy.spreadOut"];
 pub const WAIT: [&str; 2] =
     ["spark.yarn.submit.waitAppCompletion", "spark.standalone.submit.waitAppCompletion"];
@@ -105,6 +106,7 @@ const KNOWN: &[(Kind, &[&str])] = &[
     (
         Kind::Duration,
         &[
+            PATIENCE,
             key::CONTEXT_WAIT,
             key::LOCALITY_WAIT,
             key::BACKLOG_TIMEOUT,

@@ -219,14 +219,18 @@ async fn see_through(
     interrupt: &CancellationToken,
 ) -> Result<()> {
     let runtime = || local.map_or_else(own_runtime, |cluster| Ok(cluster.runtime.clone()));
+    if let Some(patience) = package.spec.settings.duration(keys::PATIENCE, Duration::from_secs(1))? {
+        client.set_patience(patience);
+    }
     let submitted = unless(interrupt, client.submit(package, runtime)).await?;
     let id = submitted.id;
+    let done = if submitted.was_found { "its key is that of" } else { "submitted" };
     if !package.spec.attached {
-        console.say(&format!("submitted; follow it with `nmhost app wait {id}`"));
+        console.say(&format!("{done} {id}; follow it with `nmhost app wait {id}`"));
         return Ok(writeln!(std::io::stdout(), "{id}")?);
     }
     if local.is_none() {
-        console.say(&format!("submitted {id}"));
+        console.say(&format!("{done} {id}"));
     }
     of_application(id, submitted.attend(console, interrupt).await?)?;
     console.say(&format!("{id} succeeded in {}", span(began.elapsed().as_millis() as u64)));

@@ -99,6 +99,9 @@ pub struct RunOptions {
     /// The application's longest life, such as 90s or 2h
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
+    /// Attach to your application with this key if it runs or has succeeded, and else start one
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
     /// Print the application's id and leave it running, in cluster mode
     #[arg(long)]
     pub detach: bool,

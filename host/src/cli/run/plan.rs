@@ -52,6 +52,11 @@ impl Plan {
         let in_cluster_mode = placement == Placement::Cluster { driver_on_node: true };
         let driver_is_here = matches!(program, Program::Job(_)) && !in_cluster_mode;
         let submission = scheduling::submission(&settings, placement, driver_is_here, &mut warnings)?;
+        if options.key.is_some() && matches!(placement, Placement::Local { .. }) {
+            warnings.push(
+                "warning: a local master remembers nothing, so --key has no effect; add --master yarn".into(),
+            );
+        }
         let leaves = keys::WAIT.iter().any(|key| matches!(settings.flag(key), Ok(Some(false))));
         let mut env = options.environment()?;
         for (key, name) in keys::S3 {
@@ -75,6 +80,7 @@ impl Plan {
             working_directory,
             submission: Submission {
                 lifetime: options.timeout.map(|time| time.as_millis() as u64),
+                key: options.key.clone(),
                 ..submission
             },
             warnings,

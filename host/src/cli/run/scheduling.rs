@@ -1,6 +1,6 @@
 //! What the settings ask of the scheduler, apart from sizes.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use nmhost_protocol::settings::{self, Settings};
 use nmhost_scheduler::Submission;
 
@@ -9,6 +9,8 @@ use super::placement::Placement;
 
 /// With `--supervise`, unless `spark.yarn.maxAppAttempts` says otherwise.
 const SUPERVISED_ATTEMPTS: u32 = 10;
+/// How many masters may be lost with their nodes, unless that key limits the attempts of every kind.
+const SPARE_ATTEMPTS: u32 = 3;
 
 /// `driver_is_here` for a job in client mode, whose driver the cluster cannot start again.
 pub fn submission(
@@ -31,9 +33,13 @@ pub fn submission(
             "warning: --supervise has no effect on a driver in client mode; add --deploy-mode cluster".into(),
         );
     }
-    let attempts =
-        settings.number(keys::MAX_ATTEMPTS)?.unwrap_or(if supervised { SUPERVISED_ATTEMPTS } else { 1 });
-    ensure!(attempts > 0, "{} must be at least 1", keys::MAX_ATTEMPTS);
+    let (attempts, spare_attempts) = match settings.number::<u32>(keys::MAX_ATTEMPTS)? {
+        Some(0) => bail!("{} must be at least 1", keys::MAX_ATTEMPTS),
+        Some(most) if driver_is_here => (1, most - 1),
+        Some(most) => (most, 0),
+        None if supervised && !driver_is_here => (SUPERVISED_ATTEMPTS, SPARE_ATTEMPTS),
+        None => (1, SPARE_ATTEMPTS),
+    };
     let spread = settings.flag(keys::SPREAD[0])?.or(settings.flag(keys::SPREAD[1])?);
     let on_a_cluster = matches!(placement, Placement::Cluster { .. });
     Ok(Submission {
@@ -41,7 +47,8 @@ pub fn submission(
         label: label.or(master_label).filter(|_| on_a_cluster),
         priority: settings.number(keys::PRIORITY)?.unwrap_or(0),
         tags: settings.list(keys::TAGS),
-        attempts: if driver_is_here { 1 } else { attempts },
+        attempts,
+        spare_attempts: if on_a_cluster { spare_attempts } else { 0 },
         first_come: settings.get(settings::MASTER).is_some_and(|master| master.starts_with("spark://")),
         packed: spread == Some(false),
         ..Submission::default()

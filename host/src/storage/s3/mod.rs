@@ -76,6 +76,11 @@ impl S3 {
         }
     }
 
+    /// The bucket and the prefix, for a daemon's own files.
+    pub async fn store_at(&self, path: &str) -> Result<(AmazonS3, Path), HostError> {
+        self.object(path).await.map(|object| (object.store, object.key))
+    }
+
     async fn object(&self, path: &str) -> Result<Object, HostError> {
         let (name, key) = split(path).ok_or_else(|| invalid(format!("{path} is not on S3")))?;
         let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);

@@ -22,6 +22,7 @@ fn main() -> io::Result<()> {
         ["exit", code, id] if shell_id() == id => process::exit(code.parse().unwrap()),
         ["exit", _, _] => {}
         ["succeed-on-try", number, folder] => succeed_on_try(number.parse().unwrap(), folder)?,
+        ["count-until", file] => count_until(file)?,
         ["panic"] => panic!("the program gives up"),
         ["spin"] => {
             println!("spinning");
@@ -65,6 +66,19 @@ fn print_in_pieces(lines: u32) -> io::Result<()> {
         }
         println!();
     }
+    Ok(())
+}
+
+/// Prints this container's id and the next number, 200 times a second, until the file is there.
+fn count_until(file: &str) -> io::Result<()> {
+    for number in 1.. {
+        println!("{} {number}", shell_id());
+        if fs::exists(file)? {
+            break;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    println!("{} end", shell_id());
     Ok(())
 }
 

@@ -2,6 +2,8 @@
 //!
 //! `ID.log` is [`HEADER`], then one frame for each `OutputChunk`. `ID.events` is the event log as it was written.
 
+mod keeping;
+
 use std::fs::{self, File};
 use std::io::{self, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -10,21 +12,39 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nmhost_protocol::units::{GIB, Size};
 use nmhost_protocol::{ApplicationId, wire};
-use nmhost_scheduler::ApplicationReport;
+use nmhost_scheduler::{ApplicationReport, Time};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, BufReader};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
-use crate::messages::{LogStream, OutputChunk, Update};
+use super::shelf::Shelf;
+use crate::messages::{LogStream, OutputChunk, Seen, Update};
 use crate::net::Writer;
 
 /// It names the format's version.
 const HEADER: &[u8] = b"nmhost log 1\n";
 const MAX_BYTES: u64 = GIB;
+/// While the shelf fails, so much is kept for it.
+const MAX_UNSHELVED: usize = 64 << 20;
 
 pub struct Logs {
     output: LogFile,
     events: LogFile,
+    id: ApplicationId,
+    /// When this leader's term started.
+    term: Time,
+    shelf: Option<Shelf>,
+    restored: OnceCell<()>,
+    intake: Mutex<Intake>,
+    /// How many this term has put on the shelf.
+    stretches: tokio::sync::Mutex<u64>,
+}
+
+#[derive(Default)]
+struct Intake {
+    seen: Seen,
+    has_grown: bool,
+    unshelved: Vec<u8>,
 }
 
 struct LogFile {
@@ -44,40 +64,78 @@ pub struct LogWriter<'a> {
 }
 
 impl Logs {
-    pub fn new(dir: &Path, id: ApplicationId) -> Self {
+    fn new(dir: &Path, id: ApplicationId, term: Time, shelf: Option<Shelf>) -> Self {
         let file = |extension, header| LogFile {
             path: dir.join(format!("{id}.{extension}")),
             header,
             length: watch::Sender::new(0),
             growing: Mutex::new(true),
         };
-        Self { output: file("log", HEADER), events: file("events", b"") }
+        let (output, events) = (file("log", HEADER), file("events", b""));
+        let restored = OnceCell::new_with((id.cluster == term).then_some(()));
+        Self {
+            output,
+            events,
+            id,
+            term,
+            shelf,
+            restored,
+            intake: Mutex::default(),
+            stretches: Default::default(),
+        }
     }
 
+    /// Only once the log has been restored.
     pub fn writer(&self) -> LogWriter<'_> {
         LogWriter { logs: self, output: None, events: None }
     }
 
-    pub fn remove(&self) {
-        for file in [&self.output, &self.events] {
-            // It may never have been made.
-            let _ = fs::remove_file(&file.path);
-        }
-    }
-
     /// It blocks.
     pub fn read_events(&self) -> io::Result<Vec<u8>> {
+        self.restore_now()?;
         if *self.events.length.borrow() == 0 { Ok(Vec::new()) } else { fs::read(&self.events.path) }
+    }
+
+    /// Comes before any reading of the files. It blocks.
+    fn restore_now(&self) -> io::Result<()> {
+        if self.restored.initialized() {
+            return Ok(());
+        }
+        let restored =
+            tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(self.restore()));
+        restored.map_err(|error| io::Error::other(format!("{error:#}")))
     }
 
     /// Sends the output so far, or with `follow` until the application has finished, and then its report.
     pub async fn send(
         &self,
-        mut reports: watch::Receiver<ApplicationReport>,
+        reports: watch::Receiver<ApplicationReport>,
         follow: bool,
         foreground_only: bool,
         to: &mut Writer,
     ) -> Result<()> {
+        self.relay(reports, follow, foreground_only, false, to).await
+    }
+
+    /// Follows what a submitter would see: the foreground's output, and every report.
+    pub async fn send_with_news(
+        &self,
+        reports: watch::Receiver<ApplicationReport>,
+        to: &mut Writer,
+    ) -> Result<()> {
+        self.relay(reports, true, true, true, to).await
+    }
+
+    async fn relay(
+        &self,
+        mut reports: watch::Receiver<ApplicationReport>,
+        follow: bool,
+        foreground_only: bool,
+        with_news: bool,
+        to: &mut Writer,
+    ) -> Result<()> {
+        self.restore().await?;
+        let mut told = None;
         let (mut length, mut offset) = (self.output.length.subscribe(), HEADER.len() as u64);
         loop {
             // All output comes before the last report, so the report is looked at first.
@@ -100,6 +158,9 @@ impl Logs {
             if !follow || report.finished_at.is_some() {
                 return to.reply(&Update::Report(Box::new(report))).await;
             }
+            if with_news && told.as_ref() != Some(&report) {
+                to.reply(&Update::Report(Box::new(told.insert(report).clone()))).await?;
+            }
             tokio::select! {
                 changed = reports.changed() => changed?,
                 changed = length.changed() => changed?,
@@ -110,7 +171,20 @@ impl Logs {
 }
 
 impl LogWriter<'_> {
+    /// Skips a chunk that it has had before.
     pub fn append(&mut self, chunk: &OutputChunk) {
+        let mut intake = self.logs.intake.lock();
+        if !intake.seen.is_new(chunk) {
+            return;
+        }
+        intake.has_grown = true;
+        let file = if chunk.stream == LogStream::Events { &self.logs.events } else { &self.logs.output };
+        if self.logs.shelf.as_ref().is_some_and(Shelf::is_shared)
+            && *file.growing.lock()
+            && intake.unshelved.len() < MAX_UNSHELVED
+        {
+            wire::encode_frame(chunk, &mut intake.unshelved);
+        }
         if chunk.stream == LogStream::Events {
             return self.logs.events.append(&mut self.events, &chunk.bytes, true);
         }

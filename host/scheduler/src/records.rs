@@ -1,0 +1,103 @@
+//! What outlives a scheduler. Containers are not in it, since nodes report them again.
+
+use std::collections::BTreeMap;
+
+use nmhost_protocol::{ApplicationId, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::application::Outcome;
+use crate::{Action, AttemptReport, Scheduler, Submission, Time};
+
+/// One record, in place of the one before. `None` removes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Term(Term),
+    Application(ApplicationId, Option<Box<ApplicationRecord>>),
+    /// The incarnation of a node that is in the cluster.
+    Node(NodeId, Option<u64>),
+    Drain(NodeId, Option<Drain>),
+}
+
+/// One scheduler's life. Both numbers grow from each to the next, which keeps ids apart.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Term {
+    pub started_at: Time,
+    pub epoch: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApplicationRecord {
+    pub(crate) user: String,
+    pub(crate) submission: Submission,
+    pub(crate) label: String,
+    pub(crate) submitted_at: Time,
+    pub(crate) attempt: u32,
+    pub(crate) attempts: Vec<AttemptReport>,
+    pub(crate) master_incarnation: u64,
+    pub(crate) preempted: u64,
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) finished_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    /// When what is left on the node is stopped.
+    pub(crate) deadline: Option<Time>,
+}
+
+/// The sum of all changes.
+#[derive(Clone, Debug, Default)]
+pub struct Saved {
+    pub(crate) term: Option<Term>,
+    pub(crate) applications: BTreeMap<ApplicationId, ApplicationRecord>,
+    pub(crate) nodes: BTreeMap<NodeId, u64>,
+    pub(crate) drains: BTreeMap<NodeId, Drain>,
+}
+
+impl Change {
+    /// Whether later actions may go ahead of it, since a new scheduler would come to the same end.
+    pub fn can_lag(&self) -> bool {
+        matches!(self, Self::Application(_, Some(record)) if record.finished_at.is_some())
+    }
+}
+
+impl Saved {
+    pub fn apply(&mut self, change: Change) {
+        fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+            match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+        }
+        match change {
+            Change::Term(term) => self.term = Some(term),
+            Change::Application(id, record) => set(&mut self.applications, id, record.map(|it| *it)),
+            Change::Node(id, incarnation) => set(&mut self.nodes, id, incarnation),
+            Change::Drain(id, drain) => set(&mut self.drains, id, drain),
+        }
+    }
+}
+
+impl Scheduler {
+    pub(crate) fn store(&mut self, change: Change) {
+        self.actions.push_back(Action::Store(change));
+    }
+
+    /// Comes before the actions that rely on what has changed.
+    pub(crate) fn save(&mut self, id: ApplicationId) {
+        let application = &self.applications[&id];
+        let record = ApplicationRecord {
+            user: application.user.clone(),
+            submission: application.submission.clone(),
+            label: self.partitions[application.partition].label.clone(),
+            submitted_at: application.submitted_at,
+            attempt: application.attempt.number,
+            attempts: application.attempts.clone(),
+            master_incarnation: application.master_incarnation,
+            preempted: application.preempted,
+            outcome: application.outcome().cloned(),
+            finished_at: application.finished_at(),
+        };
+        self.store(Change::Application(id, Some(Box::new(record))));
+    }
+}

@@ -1,0 +1,238 @@
+//! A ResourceManager serves in terms. Each begins from the store, as if the process had just started.
+//!
+//! A term ends when a write fails or its tenure lapses. Nothing is carried out after that, so one that
+//! was paused, and wakes to find every node silent, does no harm.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use nmhost_scheduler::{Scheduler, Time};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::application::Application;
+use super::journal::Journal;
+use super::records::{self, Records};
+use super::staging::Staging;
+use super::state::State;
+use super::store::{Store, Tenure};
+use super::{QueueFile, ResourceManager};
+use crate::messages::Hello;
+use crate::trust::Register;
+
+const CAMPAIGN_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
+/// One that does not lead waits this long to, before it says so.
+const HELLO_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub enum Standing {
+    Starting,
+    Standby,
+    /// It cannot lead, for this reason.
+    Troubled(String),
+    Leading(Term),
+}
+
+#[derive(Clone)]
+pub struct Term {
+    pub started_at: Time,
+    pub ended: CancellationToken,
+    /// Cancelled once the nodes of the term before have returned, or have been given up.
+    pub recovered: CancellationToken,
+    pub staging: Arc<Staging>,
+}
+
+impl ResourceManager {
+    /// Why this ResourceManager does not serve, if it does not.
+    pub fn standby(&self) -> Option<String> {
+        match &*self.standing.borrow() {
+            Standing::Leading(_) if self.is_in_office() => None,
+            Standing::Troubled(reason) => Some(format!("it cannot lead: {reason}")),
+            _ => Some("it is a standby".into()),
+        }
+    }
+
+    pub(super) fn term(&self) -> Option<Term> {
+        match &*self.standing.borrow() {
+            Standing::Leading(term) if self.is_in_office() => Some(term.clone()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_in_office(&self) -> bool {
+        self.clock.now() < self.office_until.load(Ordering::Acquire)
+    }
+
+    pub(super) async fn hello(&self) -> Hello {
+        let mut standing = self.standing.subscribe();
+        let leads =
+            standing.wait_for(|standing| matches!(standing, Standing::Leading(_)) && self.is_in_office());
+        drop(timeout(HELLO_WAIT, leads).await);
+        let term = self.term().map(|term| term.started_at).ok_or_else(|| self.standby().unwrap_or_default());
+        Hello { term, addresses: self.addresses.lock().clone() }
+    }
+
+    /// Leads whenever it can, until it is shut down.
+    pub(super) async fn take_turns(self: Arc<Self>, store: Box<dyn Store>) {
+        loop {
+            let (standing, pause) = match self.stopping.run_until_cancelled(store.campaign()).await {
+                None => return,
+                Some(Ok(None)) => (Standing::Standby, CAMPAIGN_INTERVAL),
+                Some(Ok(Some(tenure))) => {
+                    let end = self.stopping.run_until_cancelled(self.lead(&*tenure)).await;
+                    self.step_down();
+                    tenure.resign().await;
+                    let Some(error) = end else { return };
+                    (Standing::Troubled(format!("{error:#}")), RETRY_INTERVAL)
+                }
+                Some(Err(error)) => (Standing::Troubled(format!("{error:#}")), RETRY_INTERVAL),
+            };
+            match (self.standing.send_replace(standing.clone()), standing) {
+                // The daemon ends with it.
+                (Standing::Starting, Standing::Troubled(_)) => return,
+                (Standing::Troubled(before), Standing::Troubled(reason)) if before == reason => {}
+                (_, Standing::Troubled(reason)) => {
+                    tracing::warn!("this ResourceManager cannot lead, and keeps trying: {reason}")
+                }
+                (Standing::Standby, _) => {}
+                _ => tracing::info!("this ResourceManager stands by, since another leads"),
+            }
+            self.stopping.run_until_cancelled(sleep(pause)).await;
+        }
+    }
+
+    /// Gives the reason why the term has ended.
+    async fn lead(&self, tenure: &dyn Tenure) -> anyhow::Error {
+        let began = self.clock.now();
+        if let Err(error) = tenure.renew().await {
+            return error;
+        }
+        self.office_until.store(began + tenure.length().as_millis() as Time, Ordering::Release);
+        let serve = async {
+            let term = self.begin_term(Records::read(tenure.load().await?)?)?;
+            let chores = async {
+                tokio::join!(self.keep_time(), self.recall_nodes(&term), self.sweep_shelf(&term.staging))
+            };
+            tokio::select! {
+                ended = self.write_journal(tenure) => ended,
+                _ = chores => Ok(()),
+                () = term.ended.cancelled() => Err(anyhow!("it stood still for {:?}", tenure.length())),
+            }
+        };
+        tokio::select! {
+            error = self.stay_in_office(tenure) => error,
+            ended = serve => ended.err().unwrap_or_else(|| anyhow!("its term has ended")),
+        }
+    }
+
+    async fn stay_in_office(&self, tenure: &dyn Tenure) -> anyhow::Error {
+        let mut problem = None;
+        loop {
+            let left = self.office_until.load(Ordering::Acquire).saturating_sub(self.clock.now());
+            let renew = async {
+                sleep(RENEWAL_INTERVAL).await;
+                let sent = self.clock.now();
+                tenure.renew().await.map(|()| sent + tenure.length().as_millis() as Time)
+            };
+            match timeout(Duration::from_millis(left), renew).await {
+                Ok(Ok(until)) if self.is_in_office() => {
+                    self.office_until.store(until, Ordering::Release);
+                    problem = None;
+                }
+                Ok(Err(error)) if self.is_in_office() => problem = Some(error),
+                _ => {
+                    return problem
+                        .unwrap_or_else(|| anyhow!("it or its store stood still for {:?}", tenure.length()));
+                }
+            }
+        }
+    }
+
+    async fn write_journal(&self, tenure: &dyn Tenure) -> Result<()> {
+        loop {
+            let writes = self.state.lock().journal.take_writes();
+            let count = writes.len();
+            if count == 0 {
+                self.has_writes.notified().await;
+                continue;
+            }
+            tenure.commit(writes).await?;
+            let mut state = self.state.lock();
+            state.journal.committed(count);
+            self.carry_out(&mut state);
+        }
+    }
+
+    fn begin_term(&self, records: Records) -> Result<Term> {
+        let Records { scheduler, mut particulars, mut belongings, members } = records;
+        // It may have been edited while another led.
+        let file = self.queue_file.as_deref().map(QueueFile::read).transpose();
+        let file = file
+            .inspect_err(|error| tracing::warn!("{error:#}; the queues stay as they were"))
+            .ok()
+            .flatten();
+        let policy =
+            file.map_or_else(|| self.read(|scheduler| scheduler.policy().clone()), |file| file.policy);
+        let scheduler = Scheduler::recover(self.clock.now(), policy, scheduler);
+        let started_at = scheduler.started_at();
+        let staging = Arc::new(Staging::new(&self.dir, started_at, self.shelf.clone())?);
+        let term = Term {
+            started_at,
+            ended: CancellationToken::new(),
+            recovered: CancellationToken::new(),
+            staging,
+        };
+
+        let mut state = State::new(scheduler, Journal::new(self.shelf.is_some()), Some(term.clone()));
+        state.journal.write(records::version);
+        for report in Vec::from_iter(state.scheduler.applications()) {
+            let id = report.id;
+            let own = particulars.remove(&id).ok_or_else(|| anyhow!("the store has only a part of {id}"))?;
+            if report.finished_at.is_none() {
+                state.belongings.extend(belongings.remove_entry(&id));
+            }
+            state.applications.insert(id, Arc::new(Application::new(report, own, self.logs_of(id, &term))));
+        }
+        // These were being added or removed when the term before ended.
+        particulars.into_keys().for_each(|id| state.journal.write(|| records::particulars(id, None)));
+        belongings.into_keys().for_each(|id| state.journal.write(|| records::belongings(id, None)));
+        self.remove_logs_except(|id| state.applications.contains_key(&id))?;
+
+        let mut register = self.register.lock();
+        if self.has_standbys {
+            let own = Register::open(Some(self.dir.join(super::IDENTITIES_FILE)))?;
+            let is_first = members.is_empty();
+            *register = Register::of(if is_first { own.all_members().into() } else { members });
+            register
+                .all_members()
+                .iter()
+                .filter(|_| is_first)
+                .for_each(|member| state.journal.write(|| records::member(member)));
+        }
+        self.gate.set(register.revocations());
+        let (count, nodes) = (state.belongings.len(), state.scheduler.awaited().count());
+        tracing::info!(
+            "this ResourceManager leads, with {count} unfinished applications and {nodes} nodes to return"
+        );
+
+        let mut current = self.state.lock();
+        *current = state;
+        self.carry_out(&mut current);
+        let (standing, leading) = (self.standing.clone(), Standing::Leading(term.clone()));
+        current.journal.then(move || drop(standing.send_replace(leading)));
+        self.carry_out(&mut current);
+        current.applications.values().for_each(|application| self.await_submitter(application, &term));
+        Ok(term)
+    }
+
+    fn step_down(&self) {
+        self.office_until.store(0, Ordering::Release);
+        let mut state = self.state.lock();
+        state.term.iter().for_each(|term| term.ended.cancel());
+        *state = State::idle(self.clock.now(), state.scheduler.policy().clone());
+    }
+}

@@ -1,0 +1,185 @@
+//! How logs outlive a ResourceManager. A node keeps what it has sent until that has been secured here.
+//!
+//! With no standby, `ID.mark` says how much of the two files is secured, and a later term cuts them back to
+//! that. With standbys, each new stretch goes on the shelf, and a later term makes the files from those.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use nmhost_protocol::{ApplicationId, wire};
+use serde::{Deserialize, Serialize};
+
+use super::{HEADER, LogFile, Logs};
+use crate::messages::Seen;
+use crate::resource_manager::ResourceManager;
+use crate::resource_manager::leadership::Term;
+use crate::resource_manager::shelf::Shelf;
+
+const VERSION: u32 = 1;
+const FOLDER: &str = "logs";
+const READS_AT_ONCE: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    version: u32,
+    /// For each file, its length and whether it still grows.
+    files: [(u64, bool); 2],
+    seen: Seen,
+}
+
+impl Logs {
+    /// Brings back what earlier terms kept, once.
+    pub async fn restore(&self) -> Result<()> {
+        let restore = || async {
+            match self.shelf.as_ref().filter(|_| self.id.cluster < self.term) {
+                Some(shelf) if shelf.is_shared() => self.replay(shelf).await,
+                Some(_) => tokio::task::block_in_place(|| self.cut_back()),
+                None => Ok(()),
+            }
+        };
+        let restored = self.restored.get_or_try_init(restore).await;
+        restored
+            .copied()
+            .map_err(|error| error.context(format!("the log of {} cannot be read back", self.id)))
+    }
+
+    /// A failure costs a later term some of the log, which is no reason to stop an application.
+    pub async fn secure(&self) {
+        let secured = match &self.shelf {
+            Some(shelf) if shelf.is_shared() => self.shelve(shelf).await,
+            Some(_) => self.mark().map_err(Into::into),
+            None => Ok(()),
+        };
+        if let Err(error) = secured {
+            tracing::warn!("the log of {} will not outlive this ResourceManager: {error:#}", self.id);
+        }
+    }
+
+    pub async fn remove(&self) {
+        self.remove_files();
+        if let Some(shelf) = self.shelf.as_ref().filter(|shelf| shelf.is_shared())
+            && let Err(error) = shelf.remove_folder(&self.folder()).await
+        {
+            tracing::warn!("the log of {} cannot be removed: {error:#}", self.id);
+        }
+    }
+
+    fn remove_files(&self) {
+        for extension in ["log", "events", "mark"] {
+            // It may never have been made.
+            let _ = fs::remove_file(self.output.path.with_extension(extension));
+        }
+    }
+
+    fn folder(&self) -> String {
+        format!("{FOLDER}/{}", self.id)
+    }
+
+    fn mark(&self) -> io::Result<()> {
+        let mut intake = self.intake.lock();
+        if !std::mem::take(&mut intake.has_grown) {
+            return Ok(());
+        }
+        let files = [&self.output, &self.events].map(|file| (*file.length.borrow(), *file.growing.lock()));
+        let mark = wire::encode(&Mark { version: VERSION, files, seen: intake.seen.clone() });
+        // Each is at least as long as the one before.
+        let path = self.output.path.with_extension("mark");
+        File::options().write(true).create(true).truncate(false).open(path)?.write_all_at(&mark, 0)
+    }
+
+    fn cut_back(&self) -> Result<()> {
+        let bytes = match fs::read(self.output.path.with_extension("mark")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
+        // None was written, or the power failed before it reached the disk.
+        let Ok(Mark { version, files, seen }) = wire::decode(&bytes) else {
+            self.remove_files();
+            return Ok(());
+        };
+        ensure!(version <= VERSION, "it has version {version}; upgrade nmhost");
+        self.intake.lock().seen = seen;
+        [&self.output, &self.events]
+            .into_iter()
+            .zip(files)
+            .try_for_each(|(file, (length, growing))| file.cut_back(length, growing))
+    }
+
+    async fn shelve(&self, shelf: &Shelf) -> Result<()> {
+        let mut count = self.stretches.lock().await;
+        let stretch = self.intake.lock().unshelved.clone();
+        let length = stretch.len();
+        if length > 0 {
+            *count += 1;
+            shelf
+                .put(
+                    &format!("{}/{:015}-{:010}", self.folder(), self.term, *count),
+                    [HEADER, &stretch].concat(),
+                )
+                .await?;
+            self.intake.lock().unshelved.drain(..length);
+        }
+        Ok(())
+    }
+
+    async fn replay(&self, shelf: &Shelf) -> Result<()> {
+        if *self.output.length.borrow() + *self.events.length.borrow() == 0 {
+            self.remove_files();
+        }
+        let reads = Vec::from_iter(shelf.list(&self.folder()).await?.into_iter().map(|name| shelf.get(name)));
+        let (mut stretches, mut writer) = (stream::iter(reads).buffered(READS_AT_ONCE), self.writer());
+        while let Some(stretch) = stretches.try_next().await? {
+            // One that was cut short was never confirmed, and so came again.
+            let mut frames = stretch.strip_prefix(HEADER).unwrap_or_default();
+            while let Some(chunk) = wire::take_frame(&mut frames).and_then(|frame| wire::decode(frame).ok()) {
+                writer.append(&chunk);
+            }
+            self.intake.lock().unshelved.clear();
+        }
+        Ok(())
+    }
+}
+
+impl LogFile {
+    fn cut_back(&self, mut length: u64, growing: bool) -> Result<()> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&self.path)?;
+        let found = file.metadata()?.len();
+        if found < length {
+            // The power failed. What is left ends with its last whole frame.
+            let (mut end, mut size) = (self.header.len() as u64, [0; 4]);
+            length = 0;
+            while end <= found {
+                length = end;
+                let Ok(()) = file.read_exact_at(&mut size, end) else { break };
+                end += 4 + u64::from(u32::from_le_bytes(size));
+            }
+        }
+        file.set_len(length)?;
+        self.length.send_replace(length);
+        *self.growing.lock() = growing;
+        Ok(())
+    }
+}
+
+impl ResourceManager {
+    pub(in crate::resource_manager) fn logs_of(&self, id: ApplicationId, term: &Term) -> Logs {
+        Logs::new(&self.dir.join(FOLDER), id, term.started_at, self.shelf.clone())
+    }
+
+    pub(in crate::resource_manager) fn remove_logs_except(
+        &self,
+        is_known: impl Fn(ApplicationId) -> bool,
+    ) -> io::Result<()> {
+        crate::files::create_private_dir(&self.dir.join(FOLDER))?;
+        for entry in fs::read_dir(self.dir.join(FOLDER))? {
+            let path = entry?.path();
+            if path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).is_some_and(|id| !is_known(id)) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What is in the store, under which key. Values are MessagePack, as messages are.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use nmhost_protocol::{ApplicationId, wire};
+use nmhost_scheduler::{Change, Saved};
+
+use super::application::{Belongings, Particulars};
+use super::store::Write;
+use crate::trust::Member;
+
+const VERSION: u32 = 1;
+
+#[derive(Default)]
+pub struct Records {
+    pub scheduler: Saved,
+    pub particulars: HashMap<ApplicationId, Particulars>,
+    pub belongings: HashMap<ApplicationId, Belongings>,
+    pub members: Vec<Member>,
+}
+
+pub fn version() -> Write {
+    ("version".into(), Some(wire::encode(&VERSION)))
+}
+
+pub fn of_scheduler(change: &Change) -> Write {
+    let (key, is_there) = match change {
+        Change::Term(_) => ("term".into(), true),
+        Change::Application(id, record) => (id.to_string(), record.is_some()),
+        Change::Node(id, incarnation) => (format!("node_{id}"), incarnation.is_some()),
+        Change::Drain(id, drain) => (format!("drain_{id}"), drain.is_some()),
+    };
+    (format!("scheduler/{key}"), is_there.then(|| wire::encode(change)))
+}
+
+pub fn particulars(id: ApplicationId, encoded: Option<Vec<u8>>) -> Write {
+    (format!("particulars/{id}"), encoded)
+}
+
+pub fn belongings(id: ApplicationId, encoded: Option<Vec<u8>>) -> Write {
+    (format!("belongings/{id}"), encoded)
+}
+
+pub fn member(member: &Member) -> Write {
+    (format!("members/{}", member.role.key(&member.name)), Some(wire::encode(member)))
+}
+
+impl Records {
+    pub fn read(stored: Vec<(String, Vec<u8>)>) -> Result<Self> {
+        if let Some((_, value)) = stored.iter().find(|(key, _)| key == "version") {
+            let found: u32 = wire::decode(value).context("the stored version is damaged")?;
+            ensure!(
+                found <= VERSION,
+                "the stored state has version {found}, and this nmhost reads up to {VERSION}; upgrade nmhost"
+            );
+        }
+        let mut records = Self::default();
+        for (key, value) in stored {
+            records.enter(&key, &value).with_context(|| format!("the stored record {key:?} is damaged"))?;
+        }
+        Ok(records)
+    }
+
+    fn enter(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        match key.split_once('/') {
+            Some(("scheduler", _)) => self.scheduler.apply(wire::decode(value)?),
+            Some(("particulars", id)) => drop(self.particulars.insert(id.parse()?, wire::decode(value)?)),
+            Some(("belongings", id)) => drop(self.belongings.insert(id.parse()?, wire::decode(value)?)),
+            Some(("members", _)) => self.members.push(wire::decode(value)?),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_or_damaged_store_is_refused() {
+        let refusal =
+            |key: &str, value| Records::read(vec![(key.into(), value)]).err().map(|it| it.to_string());
+        assert_eq!(refusal("version", wire::encode(&VERSION)), None);
+        assert!(refusal("version", wire::encode(&(VERSION + 1))).unwrap().contains("upgrade nmhost"));
+        assert!(refusal("scheduler/term", vec![1]).unwrap().contains("\"scheduler/term\" is damaged"));
+    }
+}

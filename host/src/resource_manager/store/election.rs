@@ -1,0 +1,122 @@
+//! The leader is whoever made etcd's `leader` key, which goes with its lease. Every write is a
+//! transaction that first checks that this very key is still there.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::etcd::{TIMEOUT, encode, number};
+use super::{Etcd, Store, Tenure, Write};
+
+const LEADER: &str = "leader";
+const RECORDS: &str = "records";
+const LEASE: Duration = Duration::from_secs(3);
+/// Short enough to try another member before the lease has run out.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// etcd's default limit for one transaction.
+const MAX_OPERATIONS: usize = 128;
+
+struct Leadership {
+    etcd: Etcd,
+    lease: Value,
+    /// The revision that made the key.
+    fence: Value,
+}
+
+#[async_trait]
+impl Store for Etcd {
+    async fn campaign(&self) -> Result<Option<Box<dyn Tenure>>> {
+        if self.get(LEADER).await?.is_some() {
+            return Ok(None);
+        }
+        let lease = self.call("lease/grant", json!({ "TTL": LEASE.as_secs() }), TIMEOUT).await?["ID"].take();
+        let key = self.key(LEADER);
+        let claim = json!({
+            "compare": [{ "key": key, "target": "CREATE", "create_revision": "0" }],
+            "success": [{ "request_put": { "key": key, "lease": lease } }],
+        });
+        let answer = self.call("kv/txn", claim, TIMEOUT).await?;
+        let fence = answer["header"]["revision"].clone();
+        Ok((answer["succeeded"] == true)
+            .then(|| Box::new(Leadership { etcd: self.clone(), lease, fence }) as _))
+    }
+}
+
+#[async_trait]
+impl Tenure for Leadership {
+    async fn load(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        self.etcd.list(RECORDS).await
+    }
+
+    async fn commit(&self, writes: Vec<Write>) -> Result<()> {
+        for batch in batches(writes) {
+            let operations = batch.into_iter().map(|(name, value)| {
+                let key = self.etcd.key(&format!("{RECORDS}/{name}"));
+                match value {
+                    Some(value) => json!({ "request_put": { "key": key, "value": encode(value) } }),
+                    None => json!({ "request_delete_range": { "key": key } }),
+                }
+            });
+            let fenced = json!({
+                "compare": [{ "key": self.etcd.key(LEADER), "target": "CREATE", "create_revision": self.fence }],
+                "success": Vec::from_iter(operations),
+            });
+            let answer = self.etcd.call("kv/txn", fenced, TIMEOUT).await?;
+            ensure!(answer["succeeded"] == true, "etcd refused a write, since it is no longer the leader");
+        }
+        Ok(())
+    }
+
+    fn length(&self) -> Duration {
+        LEASE
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let answer = self.etcd.call("lease/keepalive", json!({ "ID": self.lease }), RENEWAL_TIMEOUT).await?;
+        ensure!(number(&answer["result"]["TTL"]) > 0, "its lease in etcd has run out");
+        Ok(())
+    }
+
+    async fn resign(&self) {
+        // Otherwise the lease runs out.
+        let _ = self.etcd.call("lease/revoke", json!({ "ID": self.lease }), RENEWAL_TIMEOUT).await;
+    }
+}
+
+/// Cuts writes, in order, into what one transaction takes. In each, a key changes only once.
+fn batches(writes: Vec<Write>) -> Vec<BTreeMap<String, Option<Vec<u8>>>> {
+    let (mut batches, mut bytes) = (Vec::<BTreeMap<_, _>>::new(), 0);
+    for (key, value) in writes {
+        let size = value.as_ref().map_or(0, Vec::len);
+        bytes += size;
+        match batches.last_mut().filter(|batch| batch.len() < MAX_OPERATIONS && bytes <= Etcd::MAX_RECORD) {
+            Some(batch) => drop(batch.insert(key, value)),
+            None => {
+                batches.push(BTreeMap::from([(key, value)]));
+                bytes = size;
+            }
+        }
+    }
+    batches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn transactions_stay_within_etcds_limits_and_keep_each_keys_last_value() {
+        let small = (0..300).map(|number| (format!("{}", number % 200), Some(vec![number as u8])));
+        let large = ["a", "b"].map(|key| (key.to_owned(), Some(vec![0; Etcd::MAX_RECORD])));
+        let writes = Vec::from_iter(small.chain(large).chain([("a".into(), None)]));
+        let batches = batches(writes.clone());
+        for batch in &batches {
+            assert!(batch.len() <= MAX_OPERATIONS);
+            assert!(batch.values().flatten().map(Vec::len).sum::<usize>() <= Etcd::MAX_RECORD);
+        }
+        assert!(BTreeMap::from_iter(batches.into_iter().flatten()) == BTreeMap::from_iter(writes));
+    }
+}

@@ -1,0 +1,97 @@
+//! A ResourceManager that ends and starts again keeps the work.
+
+use std::collections::HashSet;
+use std::time::Duration;
+use std::{fs, thread};
+
+use nmhost_cluster::{Signal, eventually};
+
+use crate::support::outage::loses_no_application;
+use crate::support::{DEPLOY_MODES, Submit, await_idle, cluster_of, cluster_with, holds, nmhost, put};
+
+#[test]
+fn killing_the_resource_manager_loses_no_application() {
+    loses_no_application(&mut nmhost().cluster(), |cluster, alice| {
+        cluster.restart_resource_manager();
+        cluster.restart_resource_manager();
+        eventually(|| holds(alice.nodes().len() == 1, "the node has not returned"));
+        cluster.resource_manager().stop();
+        cluster.restart_resource_manager();
+    });
+}
+
+#[test]
+fn pausing_the_resource_manager_loses_no_application_and_no_node() {
+    loses_no_application(&mut nmhost().cluster(), |cluster, _| {
+        cluster.resource_manager().pause();
+        // Longer than a node may be silent.
+        thread::sleep(Duration::from_secs(11));
+        cluster.resource_manager().resume();
+    });
+}
+
+#[test]
+fn containers_that_come_and_go_across_restarts_each_run_once() {
+    const COUNT: usize = 3000;
+    let (mut cluster, alice) = cluster_with(&["--cores 4 --memory 8g"; 2]);
+    let mut shell = alice.shell(&format!("--num-containers {COUNT}"), "ids").spawn();
+    for _ in 0..2 {
+        (0..COUNT / 10).for_each(|_| drop(shell.next_line()));
+        cluster.restart_resource_manager();
+    }
+    let output = shell.wait().success().says(&["lost the ResourceManager"]);
+    let lines = Vec::from_iter(output.stdout.lines().map(|line| line.split_once(' ').unwrap()));
+    let (numbers, containers): (HashSet<_>, HashSet<_>) = lines.iter().copied().unzip();
+    assert_eq!([lines.len(), numbers.len(), containers.len()], [COUNT; 3]);
+    assert!(containers.iter().any(|id| id.starts_with("container_e0")), "none was granted after a restart");
+    await_idle(&cluster);
+}
+
+#[test]
+fn a_job_goes_on_through_a_restart_in_both_deploy_modes() {
+    let (mut cluster, alice) = cluster_of(2);
+    // This compiles the module, which on a busy machine outlasts the waits below.
+    alice.job("--deploy-mode cluster", "actions 1").run().success();
+    let jobs = DEPLOY_MODES
+        .map(|mode| alice.job(&format!("{mode} --dir . --num-executors 2"), "hold-until go").spawn());
+    eventually(|| {
+        let holding = |report: &serde_json::Value| {
+            alice.command("logs").arg(report["id"].as_str().unwrap()).run().stdout.contains("holding")
+        };
+        holds(
+            alice.applications().iter().filter(|report| holding(report)).count() == 2,
+            "they have not begun",
+        )
+    });
+    cluster.resource_manager().kill();
+    put(&cluster, "go", "");
+    cluster.restart_resource_manager();
+    for job in jobs {
+        job.wait().success().prints("(1279200, 0)\n");
+    }
+    cluster.restart_resource_manager();
+    assert_eq!(alice.status(&alice.latest())["work"]["job_count"], 1);
+}
+
+#[test]
+fn a_submitter_gives_up_on_a_cluster_that_stays_away_and_its_application_then_ends() {
+    let (mut cluster, alice) = cluster_of(1);
+    let mut sleeper = alice.shell("--conf spark.network.timeout=1s", "sleep").spawn();
+    assert_eq!(sleeper.next_line(), "sleeping");
+    cluster.resource_manager().signal(Signal::Kill);
+    sleeper.wait().exits_with(125).says(&["no ResourceManager has led for 1s"]);
+    cluster.restart_resource_manager();
+    alice.command("app wait").arg(alice.latest()).run().exits_with(137).says(&["that submitted it has gone"]);
+    await_idle(&cluster);
+}
+
+#[test]
+fn a_damaged_store_is_refused_and_left_as_it_is() {
+    let (mut cluster, _) = cluster_of(0);
+    cluster.resource_manager().stop();
+    let (file, junk) = (cluster.state_dir().join("state.redb"), "not a database\n".repeat(1000));
+    fs::write(&file, &junk).unwrap();
+    let again = cluster.outsider().command("rm --state-dir").arg(cluster.state_dir());
+    again.run().exits_with(125).prints("").says(&["state.redb", "restore it"]);
+    assert_eq!(fs::read_to_string(file).unwrap(), junk);
+}
