@@ -9,9 +9,11 @@ SUITE := -p nmhost-suite
 
 LINTERS := target/linters
 ANALYSTS := target/analysts
+WEB_CLIENTS := target/web-clients
+UI_LINTERS := target/ui-linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
 
-.PHONY: demo test test-formats bench lint release wasip1 wasip2 seaweedfs etcd
+.PHONY: demo test test-formats test-web bench lint release wasip1 wasip2 seaweedfs etcd promtool
 .NOTPARALLEL:
 
 demo: release
@@ -24,6 +26,7 @@ test: wasip1 wasip2 seaweedfs etcd
 	cargo test --locked $(GUESTS)
 	cargo test --locked $(SUITE)
 	$(MAKE) test-formats
+	$(MAKE) test-web
 
 # Exchanges files with DuckDB, pandas and pyarrow. If those cannot be installed it says so, and in CI it fails.
 test-formats: wasip1
@@ -31,10 +34,16 @@ test-formats: wasip1
 	  echo "WARNING: DuckDB, pandas and pyarrow could not be installed, so files are NOT TESTED with them" >&2; \
 	  test -z "$$CI"; fi
 
+# Uses yarn-api-client, promtool and Chromium. It says which are missing, and in CI it then fails.
+test-web: wasip1 promtool
+	if $(MAKE) $(WEB_CLIENTS)/installed; then $(WEB_CLIENTS)/bin/python -m unittest discover tests/web; else \
+	  echo "WARNING: yarn-api-client and Playwright could not be installed, so the web server is NOT TESTED with them" >&2; \
+	  test -z "$$CI"; fi
+
 bench: release etcd
 	tests/bench/run
 
-lint: wasip1 $(LINTERS)/installed
+lint: wasip1 $(LINTERS)/installed $(UI_LINTERS)/installed
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets $(HOSTS) -p nmhost-fuzz -- -D warnings
 	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) -- -D warnings
@@ -42,6 +51,8 @@ lint: wasip1 $(LINTERS)/installed
 	$(LINTERS)/bin/ruff check tests
 	$(LINTERS)/bin/ruff format --check tests
 	$(LINTERS)/bin/mypy --config-file tests/mypy.ini
+	$(UI_LINTERS)/node_modules/.bin/tsc --project host/ui
+	cd host/ui && $(CURDIR)/$(UI_LINTERS)/node_modules/.bin/biome ci --error-on-warnings
 	shellcheck $(SHELL_SCRIPTS)
 
 release: wasip1
@@ -65,6 +76,21 @@ etcd:
 	command -v etcd || test -x target/etcd/bin/etcd \
 	  || micromamba create --yes --quiet --prefix $(CURDIR)/target/etcd --channel conda-forge etcd \
 	  || echo "WARNING: no etcd, and micromamba could not install it, so standbys are NOT TESTED" >&2
+
+# From Debian's package, which is only unpacked, so that no service starts.
+promtool:
+	command -v promtool || test -x target/prometheus/usr/bin/promtool \
+	  || (mkdir -p target/prometheus && cd target/prometheus && apt-get download -qq prometheus && dpkg -x *.deb .) \
+	  || echo "WARNING: no promtool, and apt-get could not download it, so /metrics is NOT TESTED with it" >&2
+
+$(UI_LINTERS)/installed: tests/web/linters.txt
+	npm install --silent --ignore-scripts --prefix $(UI_LINTERS) $$(cat $<)
+	touch $@
+
+$(WEB_CLIENTS)/installed: tests/web/clients.txt
+	python3 -m venv $(WEB_CLIENTS)
+	$(WEB_CLIENTS)/bin/pip install --quiet --only-binary :all: --requirement $<
+	touch $@
 
 $(LINTERS)/installed: tests/linters.txt
 	python3 -m venv $(LINTERS)

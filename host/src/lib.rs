@@ -3,6 +3,7 @@
 //! A submission starts in `cli`, is sent by `client`, admitted in `resource_manager`, and run by
 //! `node_manager`. What a running guest can ask for is served by `guest`, from `blocks` and
 //! `storage`. They all speak `messages` over `net`, as the identities in `trust`.
+//! `web` shows all this over HTTP, with `metrics`, and an application's `history` and `profile`.
 //!
 //! The interface is the command line. Nothing here knows of RDDs.
 
@@ -16,11 +17,14 @@ mod files;
 #[doc(hidden)]
 pub mod fuzzing;
 mod guest;
+mod history;
 mod limits;
 mod localization;
 mod messages;
+mod metrics;
 mod net;
 mod node_manager;
+mod profile;
 mod resource_manager;
 mod secrets;
 mod storage;

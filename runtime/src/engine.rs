@@ -18,6 +18,9 @@ const FEATURES: WasmFeatures = WasmFeatures::WASM2
     .union(WasmFeatures::EXCEPTIONS)
     .union(WasmFeatures::COMPONENT_MODEL);
 
+/// Of a backtrace or a sample, the innermost.
+pub(crate) const MAX_FRAMES: usize = 64;
+
 const GUEST_STACK: usize = 1 << 20;
 /// What is left for host calls when the guest's part is full. Overflowing it would abort the process.
 const HOST_STACK: usize = 1 << 20;
@@ -60,6 +63,6 @@ pub(crate) fn new_engine() -> wasmtime::Result<Engine> {
         .native_unwind_info(false)
         // A tenant's DWARF is read in a child process, and only after a trap.
         .wasm_backtrace_details(WasmBacktraceDetails::Disable)
-        .wasm_backtrace_max_frames(NonZeroUsize::new(64));
+        .wasm_backtrace_max_frames(NonZeroUsize::new(MAX_FRAMES));
     Engine::new(&config)
 }

@@ -12,6 +12,7 @@ mod kernel;
 mod limits;
 mod memory;
 mod module;
+mod profiler;
 mod runtime;
 mod sandbox;
 mod snapshot;
@@ -25,6 +26,7 @@ pub use limits::{Charge, Limit, LimitExceeded, Limits};
 #[doc(hidden)]
 pub use module::rewritten;
 pub use module::{BadModule, MAX_MODULE_BYTES, ModuleInfo, inspect};
+pub use profiler::{Frame, Profiler, Sample};
 pub use runtime::{Runtime, RuntimeConfig};
 pub use sandbox::{Ending, ForkStart, Outcome, Running, Sandbox, SandboxConfig, Start};
 pub use snapshot::{Snapshot, SnapshotReceiver};

@@ -19,13 +19,15 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use wasmtime::Engine;
 
-const TICK: Duration = Duration::from_millis(4);
+pub(crate) const TICK: Duration = Duration::from_millis(4);
 /// The most virtual nanoseconds that a sandbox can save up by sleeping.
 const MAX_CREDIT: u64 = 10_000_000;
 
 thread_local! {
     /// The epoch in which this thread's slice began.
     static SLICE: Cell<u64> = const { Cell::new(0) };
+    /// The last tick that is not this slice's to count.
+    static COUNTED: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Owns the threads, which end when the last sandbox and task have gone.
@@ -36,6 +38,8 @@ struct Pool {
     work: Condvar,
     activity: Condvar,
     epoch: AtomicU64,
+    /// Unlike the epoch, it follows only the clock.
+    ticks: AtomicU64,
     engine: OnceLock<Engine>,
     tokio: Handle,
 }
@@ -67,6 +71,7 @@ impl Threads {
             work: Condvar::new(),
             activity: Condvar::new(),
             epoch: AtomicU64::new(0),
+            ticks: AtomicU64::new(0),
             engine: OnceLock::new(),
             tokio,
         })))
@@ -132,6 +137,7 @@ impl Pool {
                 self.activity.notify_one();
             }
             SLICE.set(self.epoch.load(Relaxed));
+            COUNTED.set(self.ticks.load(Relaxed));
             MutexGuard::unlocked(&mut queue, || task.run());
             queue.running -= 1;
             queue.load -= account.weight;
@@ -157,6 +163,7 @@ impl Pool {
             seen = queue.arrivals;
             MutexGuard::unlocked(&mut queue, || {
                 thread::sleep(TICK);
+                self.ticks.fetch_add(1, Relaxed);
                 self.end_slices();
             });
         }
@@ -203,6 +210,13 @@ impl Share {
     #[inline(never)]
     pub fn slice_is_over(&self) -> bool {
         SLICE.get() != self.threads.0.epoch.load(Relaxed)
+    }
+
+    /// The ticks of this slice that have not been taken yet. Never inlined, for the same reason.
+    #[inline(never)]
+    pub fn take_ticks(&self) -> u32 {
+        let ticks = self.threads.0.ticks.load(Relaxed);
+        ticks.saturating_sub(COUNTED.replace(ticks)) as u32
     }
 
     /// Lets others run if the slice is over. Host code calls it, where no epoch check does.

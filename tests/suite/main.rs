@@ -18,6 +18,7 @@ mod localization;
 mod nodes;
 mod operators;
 mod placement;
+mod profiles;
 mod restart;
 mod s3;
 mod settings;

@@ -10,7 +10,7 @@ use crate::support::{holds, nmhost};
 /// `/nmhost/leader`, in base64.
 const LEADER_KEY: &str = r#"{"key": "L25taG9zdC9sZWFkZXI="}"#;
 
-fn pair(etcd: &Etcd, launcher: &str, options: &str) -> Cluster {
+pub fn pair(etcd: &Etcd, launcher: &str, options: &str) -> Cluster {
     let mut cluster = nmhost().empty_cluster();
     for _ in 0..2 {
         cluster.add_resource_manager_launched_by(launcher, &format!("--etcd {} {options}", etcd.url));

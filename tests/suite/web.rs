@@ -1,56 +1,233 @@
-//! The ResourceManager over HTTP, reached with a cluster file's `web` and `token`.
+//! The ResourceManager over HTTP, reached with a cluster file's `web` and `token`. `tests/web` has the tests
+//! that use other people's clients.
 
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use nmhost_cluster::Client;
+use nmhost_cluster::{Client, Signal, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{Submit, cluster_of};
+use crate::support::etcd::Etcd;
+use crate::support::s3::{CREDENTIALS, S3Server};
+use crate::support::{NODE, Submit, cluster_of, cluster_with, guests, holds, nmhost, put};
 
-fn key_of(client: &Client, key: &str) -> String {
-    let file: toml::Table = fs::read_to_string(client.cluster_file().unwrap()).unwrap().parse().unwrap();
-    file[key].as_str().unwrap().into()
+/// Someone who talks HTTP.
+struct Caller {
+    address: String,
+    secret: String,
 }
 
-/// Gives the status code and the body.
-fn get(client: &Client, route: &str, token: Option<&str>) -> (u16, Value) {
-    let mut stream = TcpStream::connect(key_of(client, "web").strip_prefix("http://").unwrap()).unwrap();
-    let authorization = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
-    write!(stream, "GET /ws/v1/cluster/{route} HTTP/1.0\r\n{authorization}\r\n").unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    (head.split(' ').nth(1).unwrap().parse().unwrap(), serde_json::from_str(body).unwrap())
+impl Caller {
+    fn of(client: &Client) -> Self {
+        let file: toml::Table = fs::read_to_string(client.cluster_file().unwrap()).unwrap().parse().unwrap();
+        let key = |key: &str| file[key].as_str().unwrap();
+        Self { address: key("web").strip_prefix("http://").unwrap().into(), secret: key("token").into() }
+    }
+
+    fn with(&self, secret: &str) -> Self {
+        Self { address: self.address.clone(), secret: secret.into() }
+    }
+
+    /// `request` is like `GET /ui/nodes`, where `~` stands for YARN's prefix. Gives the status and the body.
+    fn send(&self, request: &str, body: &Value) -> (u16, String) {
+        let (mut stream, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        let head = format!("Authorization: Bearer {}\r\nContent-Length: {}", self.secret, body.len());
+        let whole = format!("{} HTTP/1.0\r\n{head}\r\n\r\n{body}", request.replace('~', "/ws/v1/cluster"));
+        stream.write_all(whole.as_bytes()).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+    }
+
+    /// The body suits every route that changes an application.
+    fn status(&self, request: &str) -> u16 {
+        self.send(request, &json!({ "state": "KILLED", "queue": "default", "priority": 1 })).0
+    }
+
+    #[track_caller]
+    fn json(&self, request: &str) -> Value {
+        let (status, body) = self.send(request, &Value::Null);
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    fn submit(&self, command: &str, resources: &[(&str, &str)]) -> (u16, String) {
+        let entry = |(key, url): &(&str, &str)| json!({ "key": key, "value": { "resource": url } });
+        let resources = json!({ "entry": Vec::from_iter(resources.iter().map(entry)) });
+        let launch = json!({ "commands": { "command": command }, "local-resources": resources });
+        self.send("POST ~/apps", &json!({ "am-container-spec": launch }))
+    }
 }
 
-#[test]
-fn a_token_reads_the_cluster_its_nodes_and_its_applications() {
-    let (cluster, alice) = cluster_of(1);
-    let read = |route| {
-        let (code, body) = get(&alice, route, Some(&key_of(&alice, "token")));
-        assert_eq!(code, 200, "{body}");
-        body
-    };
-    assert_eq!(read("info")["clusterInfo"]["state"], "STARTED");
-    let node = &read("nodes")["nodes"]["node"][0];
-    assert_eq!((&node["id"], &node["availMemoryMB"]), (&json!(cluster.nodes()[0].id()), &json!(16 << 10)));
-    assert_eq!(read("apps"), json!({ "apps": {} }));
+const OF_THE_CLUSTER: &str = "~/info ~/metrics ~/scheduler ~/nodes ~/apps ~/appstatistics /api/v1/applications \
+    /metrics /ui/cluster /ui/nodes /ui/queues /ui/applications";
+const FOR_VIEWERS: &str = "~/apps/ID/appattempts /api/v1/applications/ID/jobs /api/v1/applications/ID/environment \
+    /ui/applications/ID /ui/applications/ID/tasks /ui/applications/ID/log /ui/applications/ID/profile";
 
-    alice.shell("--name <b>\"mine\"", "echo").run().success();
-    let application = &read("apps")["apps"]["app"][0];
-    let told = ["id", "user", "name", "finalStatus"].map(|field| application[field].as_str().unwrap());
-    assert_eq!(told, [&alice.latest(), "alice", "<b>\"mine\"", "SUCCEEDED"]);
+fn reads(routes: &str, id: &str) -> Vec<String> {
+    routes.split(' ').map(|route| format!("GET {}", route.replace("ID", id))).collect()
+}
+
+fn start_sleeper(owner: &Client, options: &str) -> String {
+    owner.shell(&format!("--detach {options}"), "sleep").run().success().stdout.trim().into()
 }
 
 #[test]
 fn a_request_without_a_token_of_this_cluster_is_refused() {
-    let [(_cluster, alice), (_other, stranger)] = [0, 0].map(cluster_of);
-    let (foreign, altered) = (key_of(&stranger, "token"), key_of(&alice, "token") + "0");
-    for route in ["info", "apps", "nodes"] {
-        for token in [None, Some(""), Some(&*foreign), Some(&*altered)] {
-            assert_eq!(get(&alice, route, token).0, 401, "{route} with {token:?}");
-        }
+    let [(cluster, alice), (_other, stranger)] = [1, 0].map(cluster_of);
+    let (id, own) = (start_sleeper(&alice, ""), Caller::of(&alice));
+    cluster.admin().command("node add --out node.toml").run().success();
+    let node = Caller::of(&cluster.client(cluster.dir().join("node.toml")));
+    let mut requests = [reads(OF_THE_CLUSTER, &id), reads(FOR_VIEWERS, &id)].concat();
+    requests.iter().for_each(|request| assert_eq!(own.status(request), 200, "{request}"));
+    requests.extend(["state", "queue", "priority", "timeout"].map(|what| format!("PUT ~/apps/{id}/{what}")));
+    requests.extend(["POST ~/apps", "POST ~/apps/new-application", "POST /ui/session"].map(String::from));
+    for secret in ["", &Caller::of(&stranger).secret, &format!("{}0", own.secret), &node.secret] {
+        requests.iter().for_each(|request| assert_eq!(own.with(secret).status(request), 401, "{request}"));
     }
+    for route in ["/health/live", "/health/ready", "/cluster"] {
+        assert_eq!(own.with("").status(&format!("GET {route}")), 200);
+    }
+}
+
+#[test]
+fn http_has_the_access_rules_of_the_commands() {
+    let (cluster, alice) = cluster_of(1);
+    let [bob, viewer, modifier] = ["bob", "vera", "max"].map(|name| Caller::of(&cluster.add_user(name)));
+    let id =
+        start_sleeper(&alice, "--tags private --conf spark.ui.view.acls=vera --conf spark.modify.acls=max");
+    for request in reads(FOR_VIEWERS, &id) {
+        assert_eq!([&bob, &modifier, &viewer].map(|it| it.status(&request)), [403, 403, 200], "{request}");
+    }
+    for what in ["queue", "priority", "state"] {
+        let request = format!("PUT ~/apps/{id}/{what}");
+        assert_eq!([&bob, &viewer, &modifier].map(|it| it.status(&request)), [403, 403, 200], "{request}");
+    }
+    let seen_by = |caller: &Caller| {
+        let report = caller.json(&format!("GET ~/apps/{id}"))["app"].take();
+        ["state", "applicationTags", "diagnostics"].map(|field| report[field].as_str().unwrap().to_owned())
+    };
+    assert_eq!(seen_by(&bob), ["KILLED", "", ""]);
+    assert_eq!(seen_by(&viewer), ["KILLED", "private", "it was killed by user max"]);
+    let audit = fs::read_to_string(cluster.state_dir().join("audit.log")).unwrap();
+    assert!(audit.lines().any(|line| line.contains("bob") && line.contains("kill")), "{audit}");
+}
+
+#[test]
+fn a_link_gives_a_session_that_only_views_and_kills_and_ends_with_a_revocation() {
+    let (cluster, alice) = cluster_of(1);
+    let (id, own) = (start_sleeper(&alice, ""), Caller::of(&alice));
+    let printed = alice.command("ui").arg(&id).run().success().stdout;
+    let (page, pass) = printed.trim().split_once('#').unwrap();
+    assert_eq!(page, format!("http://{}/cluster/app/{id}", own.address));
+    let link = own.with(pass);
+    assert_eq!(link.status("GET ~/apps"), 403);
+    assert_eq!(own.with(&pass.replace("user/alice", "admin/admin")).status("POST /ui/session"), 401);
+
+    let session = own.with(link.json("POST /ui/session")["pass"].as_str().unwrap());
+    for request in ["POST /ui/session", "POST ~/apps/new-application", "POST ~/apps", "PUT ~/apps/ID/queue"] {
+        assert_eq!(session.status(&request.replace("ID", &id)), 403, "{request}");
+    }
+    assert!(matches!(session.status(&format!("PUT ~/apps/{id}/state")), 200 | 202));
+    assert_eq!(session.status("GET ~/apps"), 200);
+    cluster.admin().command("user revoke alice").run().success();
+    assert_eq!(
+        [own.status("GET ~/apps"), session.status("GET ~/apps"), link.status("POST /ui/session")],
+        [401; 3]
+    );
+}
+
+#[test]
+fn a_submission_gets_only_the_files_that_a_job_could_be_granted() {
+    let mut cluster = nmhost().cluster_with_queues("");
+    let module =
+        put(&cluster, "open/program.wasm", fs::read(guests::program()).unwrap()).display().to_string();
+    let at = |path: &str| format!("{}/{path}", cluster.dir().display());
+    let [outside, closed, link, missing] =
+        ["outside/file", "closed/file", "open/link", "open/missing"].map(at);
+    fs::write(cluster.queue_file(), format!("[exports.{:?}]\nread = [\"bob\"]\n", at("closed"))).unwrap();
+    cluster.admin().command("queue refresh").run().success();
+    ["outside/file", "closed/file"].iter().for_each(|path| drop(put(&cluster, path, "private")));
+    std::os::unix::fs::symlink("../outside/file", &link).unwrap();
+    cluster.add_node("--cores 2 --memory 4g --export open closed");
+
+    let [alice, bob] = ["alice", "bob"].map(|name| Caller::of(&cluster.add_user(name)));
+    let command = format!("shell {module} cat file");
+    for (place, said) in [
+        (&outside, "does not export"),
+        (&closed, "not on the read list"),
+        (&link, "outside"),
+        (&missing, "No such file"),
+    ] {
+        let (status, body) = alice.submit(&command, &[("file", place)]);
+        assert!(status == 400 && body.contains(said), "{status} {body}");
+    }
+    assert_eq!(alice.json("GET ~/apps"), json!({ "apps": {} }));
+    assert_eq!(bob.submit(&command, &[("file", &closed)]), (202, String::new()));
+}
+
+#[test]
+fn a_submission_takes_its_files_from_s3_with_the_tenants_credentials() {
+    let Some(s3) = S3Server::start() else { return };
+    let (_cluster, alice) = cluster_with(&[&format!("{NODE} --s3-endpoint {}", s3.endpoint)]);
+    s3.put("program.wasm", fs::read(guests::program()).unwrap());
+    s3.put("notes", "from S3\n");
+    let submit = |credentials| {
+        let command = format!("shell {credentials} s3://data/program.wasm cat notes.txt");
+        Caller::of(&alice).submit(&command, &[("notes.txt", "s3a://data/notes")]).0
+    };
+    assert_eq!([submit(""), submit(CREDENTIALS)], [400, 202]);
+    alice.command("app wait").arg(alice.latest()).run().success();
+    assert!(alice.command("logs").arg(alice.latest()).run().stdout.contains("from S3"));
+}
+
+#[test]
+fn a_standby_is_ready_only_once_it_leads_and_then_shows_what_ran_before() {
+    let Some(etcd) = Etcd::start() else { return };
+    let mut cluster = crate::standby::pair(&etcd, "", "--store shared");
+    cluster.add_node(NODE);
+    let (admin, standby) = (cluster.admin(), Caller::of(&cluster.admin_of(1)));
+    admin.command("example --deploy-mode cluster tasks 5").run().success();
+    let (id, state) = (admin.latest(), || standby.json("GET ~/info")["clusterInfo"]["haState"].take());
+    let statuses = || {
+        ["/health/live", "/health/ready", "/cluster", "~/apps"].map(|it| standby.status(&format!("GET {it}")))
+    };
+    assert_eq!((statuses(), state()), ([200, 503, 503, 503], json!("STANDBY")));
+
+    cluster.resource_manager().stop();
+    eventually(|| holds(statuses() == [200; 4], statuses()));
+    assert_eq!(state(), "ACTIVE");
+    assert_eq!(standby.json(&format!("GET /api/v1/applications/{id}/jobs/0"))["numCompletedTasks"], 5);
+}
+
+#[test]
+fn a_move_outlives_the_resource_manager() {
+    let mut cluster = nmhost().cluster_with_queues("[root.default]\n[root.other]\n");
+    cluster.add_node(NODE);
+    let waits = "example --detach --hosts nowhere --conf spark.placement.strict=true pi";
+    cluster.admin().command(waits).run().success();
+    let (id, admin) = (cluster.admin().latest(), Caller::of(&cluster.admin()));
+    assert_eq!(admin.send(&format!("PUT ~/apps/{id}/queue"), &json!({ "queue": "other" })).0, 200);
+    cluster.restart_resource_manager();
+    assert_eq!(admin.json(&format!("GET ~/apps/{id}/queue")), json!({ "queue": "root.other" }));
+}
+
+#[test]
+fn a_daemon_can_write_all_of_its_stderr_as_json() {
+    let (cluster, _) = cluster_of(0);
+    let daemon =
+        |options| cluster.outsider().command("--sandbox --log-format json --state-dir own").words(options);
+    let mut first = daemon("").spawn();
+    assert!(first.next_line().starts_with("ready"));
+    let lines =
+        |text: &str| Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let says = |lines: &[Value], level: &str, text: &str| {
+        lines.iter().any(|line| line["level"] == level && line["message"].as_str().unwrap().contains(text))
+    };
+    let second = lines(&daemon("--log-level error").run().exits_with(125).stderr);
+    assert!(second.len() == 1 && says(&second, "ERROR", "another nmhost uses"), "{second:?}");
+    first.signal(Signal::Terminate);
+    assert!(says(&lines(&first.wait().success().stderr), "INFO", "the web UI is at"));
 }

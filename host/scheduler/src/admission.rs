@@ -1,7 +1,7 @@
 //! What is refused at once, since waiting would not help.
 
-use nmhost_protocol::Resources;
 use nmhost_protocol::units::MIB;
+use nmhost_protocol::{ApplicationId, Resources};
 use serde::{Deserialize, Serialize};
 
 use crate::partition::PartitionIndex;
@@ -13,6 +13,10 @@ const SMALLEST_WORKER: Resources = Resources { memory: MIB, cores: 1 };
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
+    #[error("{0} has ended, and can no longer be changed")]
+    Ended(ApplicationId),
+    #[error("{0} was not handed out to you, or has been used; POST to /apps/new-application for another")]
+    NotReserved(ApplicationId),
     #[error("the cluster has no nodes; start one with `nmhost --sandbox --join FILE`")]
     NoNodes,
     #[error(

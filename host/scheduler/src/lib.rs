@@ -8,6 +8,7 @@
 //! may take from whom. [`Policy`] is the operator's queue file. `recovery` takes over from an earlier
 //! scheduler, with its `records` and the nodes' [`Ledger`]s.
 
+mod adjustment;
 mod admission;
 mod allocation;
 mod application;
@@ -40,6 +41,7 @@ use nmhost_protocol::master::{FromResourceManager, ToResourceManager};
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
 use serde::{Deserialize, Serialize};
 
+pub use crate::adjustment::Adjustment;
 pub use crate::admission::{Refusal, Room};
 use crate::application::Application;
 use crate::holds::{Hold, HoldId};
@@ -67,6 +69,8 @@ pub const DEFAULT_QUEUE: &str = "default";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Submission {
+    /// From [`Scheduler::reserve_id`].
+    pub id: Option<ApplicationId>,
     pub name: String,
     /// YARN's application type, such as `SPARK`.
     pub kind: String,
@@ -195,6 +199,8 @@ pub struct Scheduler {
     recovery: Option<Recovery>,
     drains: BTreeMap<NodeId, Drain>,
     last_number: u32,
+    /// By user.
+    reserved_ids: BTreeMap<String, BTreeSet<ApplicationId>>,
     now: Time,
     policy: Policy,
     /// For each queue, how many applications beneath it have not ended.
@@ -226,6 +232,7 @@ impl Scheduler {
             recovery: None,
             drains: BTreeMap::new(),
             last_number: 0,
+            reserved_ids: BTreeMap::new(),
             now,
             unfinished: vec![0; policy.queues.len()],
             policy,
@@ -286,8 +293,7 @@ impl Scheduler {
         self.now = now;
         let place @ (queue, partition) = self.admit(user, &submission)?;
         submission.queue.clone_from(&self.policy.queues[queue].name);
-        self.last_number += 1;
-        let id = ApplicationId { cluster: self.term.started_at, number: self.last_number };
+        let id = self.take_id(user, submission.id.take())?;
         let mut application = Application::new(id, user, submission, place, now);
         let partition = &mut self.partitions[partition];
         application.share = Some(partition.shares.add(&self.policy, &application));

@@ -33,7 +33,7 @@ impl ClusterOption {
             .or_else(|| std::env::var_os(VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from))
     }
 
-    pub async fn connect(&self) -> Result<Client> {
+    pub fn file(&self) -> Result<ClusterFile> {
         let path = match self.named() {
             Some(path) => path,
             None => {
@@ -49,7 +49,11 @@ impl ClusterOption {
         };
         let file = ClusterFile::read(&path)?;
         file.credentials.identity()?.expiry_warning().inspect(|warning| say(&format!("warning: {warning}")));
-        Client::new(&file).await
+        Ok(file)
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        Client::new(&self.file()?).await
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, question: RmRequest) -> Result<T> {

@@ -14,6 +14,7 @@ use nmhost_protocol::Resources;
 use nmhost_protocol::units::{MIB, parse_duration, parse_size};
 
 use super::connection::default_state_dir;
+use super::logging::LogOptions;
 use super::outcome::{bad_options, say};
 use crate::files;
 use crate::guest::{CompileLimits, compile_cache, start_runtime};
@@ -25,6 +26,7 @@ use crate::resource_manager::{
 };
 use crate::storage::{Endpoint, Exports, shell_word};
 use crate::trust::{ClusterFile, Identity, Role, check_name};
+use crate::web::{Certificate, sign_in_link};
 
 #[derive(Args)]
 #[command(next_help_heading = "Daemon")]
@@ -38,14 +40,22 @@ pub struct DaemonOptions {
     /// The address that others use to reach this daemon
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<Advertised>,
+    #[command(flatten)]
+    pub logging: LogOptions,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "ResourceManager")]
 pub struct RmOptions {
-    /// The TCP address for HTTP, on loopback
+    /// The TCP address for the web UI and the REST API. Off loopback it speaks HTTPS
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     web: SocketAddr,
+    /// A certificate chain for it, in PEM [default: one from the cluster's own authority]
+    #[arg(long, value_name = "FILE", requires = "web_key")]
+    web_cert: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "web_cert")]
+    web_key: Option<PathBuf>,
     /// The queues and access lists, in TOML [default: one queue that everyone shares]
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
@@ -68,7 +78,7 @@ pub struct StandbyOptions {
 #[command(next_help_heading = "Node")]
 pub struct NodeOptions {
     /// Join the cluster of this file from `nmhost node add`
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web", "queues"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web", "web_cert", "queues"])]
     join: Option<PathBuf>,
     /// How many nodes to run in this process
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
@@ -134,6 +144,8 @@ pub async fn serve(
     let join = node.as_ref().and_then(|node| node.join.as_deref()).map(read_join_file).transpose()?;
     let queues = rm.queues.as_deref().map(QueueFile::read).transpose().map_err(bad_options)?;
     let standbys = standby.map(StandbyOptions::read).transpose().map_err(bad_options)?.flatten();
+    let web_certificate = rm.web_cert.zip(rm.web_key).map(|(chain, key)| Certificate::read(&chain, &key));
+    let web_certificate = web_certificate.transpose().map_err(bad_options)?;
     let (dir, _lock) = take_state_dir(daemon.state_dir, join.is_some())?;
 
     let (resource_manager, cluster, binding) = match join {
@@ -143,6 +155,7 @@ pub async fn serve(
                 binding: binding.clone(),
                 dir: dir.clone(),
                 web: Some(rm.web),
+                web_certificate,
                 queues,
                 standbys,
             };
@@ -212,6 +225,12 @@ fn explain_use(dir: &Path, resource_manager: &ResourceManager, nodes: usize) {
         _ => "nmhost example --deploy-mode cluster pi",
     };
     let address = &resource_manager.address;
+    // What a server prints ends up in logs that many can read.
+    let page = match ClusterFile::read(&dir.join(ADMIN_FILE)) {
+        Ok(admin) if admin.web().starts_with("http://") => sign_in_link(&admin, None),
+        _ => format!("{}/cluster; `nmhost ui` prints a link that signs you in", resource_manager.web),
+    };
+    say(&format!("the web UI is at {page}"));
     say(&format!(
         "the cluster runs at {address}; Ctrl-C stops it. To use it:\n  export NMHOST_CLUSTER={file}\n  {next}"
     ));

@@ -40,6 +40,9 @@ impl Options {
         let (mut updates, mut printer) =
             (client.logs(self.id, self.follow, false).await?, Printer::default());
         while let Update::Output(OutputChunk { container, stream, bytes, .. }) = updates.reply().await? {
+            if stream == LogStream::Profile {
+                continue;
+            }
             printer.held_bytes += bytes.len();
             printer.held.entry((container, stream)).or_default().extend_from_slice(&bytes);
             if self.follow || printer.held_bytes > SORTED_BYTES {

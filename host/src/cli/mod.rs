@@ -6,12 +6,14 @@ mod daemon;
 mod drain;
 mod identities;
 mod listing;
+mod logging;
 mod logs;
 mod nodes;
 mod outcome;
 mod queues;
 mod run;
 mod signals;
+mod ui;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -19,10 +21,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::level_filters::LevelFilter;
 
 use self::daemon::{DaemonOptions, NodeOptions, RmOptions, StandbyOptions};
 use crate::guest::COMPILER_COMMAND;
+use crate::web::{SUBMIT_COMMAND, submit_arguments};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -80,6 +82,9 @@ enum Command {
     App(applications::Command),
     /// Print what an application's containers wrote
     Logs(logs::Options),
+    /// Print a link that signs you in to the web UI
+    #[command(after_help = "Example:\n  nmhost ui application_1700000000000_0001")]
+    Ui(ui::Options),
     /// List, inspect and reload queues
     #[command(subcommand)]
     Queue(queues::Command),
@@ -104,8 +109,13 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|command| command == COMPILER_COMMAND) {
         nmhost_runtime::compiler_main();
     }
-    let arguments = Arguments::parse();
-    start_logging(matches!(arguments.command, None | Some(Command::Rm { .. })));
+    let is_for_http = std::env::args_os().nth(1).is_some_and(|command| command == SUBMIT_COMMAND);
+    let arguments = if is_for_http { Arguments::parse_from(submit_arguments()) } else { Arguments::parse() };
+    logging::start(match &arguments.command {
+        None => Some(&arguments.sandbox.daemon.logging),
+        Some(Command::Rm { daemon, .. }) => Some(&daemon.logging),
+        Some(_) => None,
+    });
     let files = getrlimit(Resource::Nofile);
     // With fewer, guests just get fewer.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -131,18 +141,11 @@ async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
         Some(Command::Shell(shell)) => shell.run().await,
         Some(Command::App(command)) => command.run().await,
         Some(Command::Logs(options)) => options.run().await,
+        Some(Command::Ui(options)) => options.run(),
         Some(Command::Queue(command)) => command.run().await,
         Some(Command::Node(command)) => command.run().await,
         Some(Command::User(command)) => command.run().await,
     }
-}
-
-fn start_logging(is_daemon: bool) {
-    let default = if is_daemon { LevelFilter::INFO } else { LevelFilter::WARN };
-    let level = std::env::var("NMHOST_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
-    let logger =
-        tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
-    logger.with_writer(std::io::stderr).init();
 }
 
 fn machine_cores() -> u32 {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use nmhost_protocol::{ApplicationId, Cause, Exit};
 
+use super::logging;
 use crate::client::plain;
 
 const BAD_OPTIONS: i32 = 2;
@@ -30,6 +31,9 @@ pub fn of_application(id: ApplicationId, exit: Exit) -> Result<()> {
 
 /// One line of the command's own, on stderr.
 pub fn say(line: &str) {
+    if logging::is_json() {
+        return tracing::info!("{line}");
+    }
     let _ = io::stderr().write_all(format!("nmhost: {}\n", plain(line)).as_bytes());
 }
 
@@ -38,7 +42,11 @@ pub fn exit_code(result: Result<()>) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    say(&format!("{error:#}"));
+    if logging::is_json() {
+        tracing::error!("{error:#}");
+    } else {
+        say(&format!("{error:#}"));
+    }
     // Only the lowest byte survives, and a failure must never read as 0.
     error.downcast_ref().map_or(REFUSED, |Failed(exit)| (exit.code as u8).max(1)).into()
 }

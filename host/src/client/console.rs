@@ -55,7 +55,7 @@ impl Console {
             LogStream::Stdout => self.push(Stream::Stdout, author, chunk.bytes.into_vec()),
             LogStream::Stderr => self.push(Stream::Stderr, author, chunk.bytes.into_vec()),
             LogStream::Notices => self.say(&String::from_utf8_lossy(&chunk.bytes)),
-            LogStream::Events => {}
+            LogStream::Events | LogStream::Profile => {}
         }
     }
 

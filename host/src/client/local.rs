@@ -32,6 +32,7 @@ impl LocalCluster {
             binding: binding.clone(),
             dir: dir.path().into(),
             web: None,
+            web_certificate: None,
             queues: None,
             standbys: None,
         };

@@ -5,7 +5,7 @@ use nmhost_protocol::abi::{Event, Surroundings};
 use nmhost_protocol::master::ToResourceManager;
 use nmhost_protocol::settings::Settings;
 use nmhost_protocol::{ContainerId, Exit, Resources};
-use nmhost_runtime::{Output, Program, Sandbox, SandboxConfig, Start};
+use nmhost_runtime::{Output, Profiler, Program, Sandbox, SandboxConfig, Start};
 use parking_lot::Mutex;
 use tokio::io::AsyncRead;
 
@@ -135,6 +135,10 @@ impl Instance {
                 (time.passed(self.name(), Limit::Time, None), None)
             }
         }
+    }
+
+    pub fn sample_into(&self, profiler: Profiler) {
+        self.sandbox.sample_into(profiler);
     }
 
     pub fn tell_driver_exited(&self, exit: Exit) {

@@ -16,6 +16,8 @@ pub enum NodeRequest {
     Statistics,
     /// The ResourceManager: [`ProbeAnswer`].
     Probe(Probe),
+    /// The ResourceManager: the file's size, a `u64`, and then its bytes.
+    Fetch(Source),
     /// A node, on behalf of that attempt's guest, or the attempt's owner, on behalf of its driver.
     ForAttempt(AttemptId, AttemptRequest),
 }
@@ -46,6 +48,20 @@ pub enum AttemptRequest {
     /// snapshot but those to `keep`, and answers `()`.
     PutSnapshot {
         keep: Vec<SnapshotId>,
+    },
+}
+
+/// Where a file is that a submission over HTTP names.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Source {
+    File {
+        folder: Folder,
+        name: String,
+    },
+    /// `env` has the tenant's credentials.
+    Object {
+        url: String,
+        env: Vec<(String, String)>,
     },
 }
 

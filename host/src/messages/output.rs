@@ -40,6 +40,8 @@ pub enum LogStream {
     Events,
     /// The node's word on what the container waits for.
     Notices,
+    /// Whole lines of sampled stacks.
+    Profile,
 }
 
 /// A log keeps only the start and the end of long output, while a waiting submitter gets it all.

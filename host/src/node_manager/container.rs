@@ -172,6 +172,9 @@ impl Tenancy {
         );
         presence.send_replace(Some(worker.clone()));
         let entry = Entry::new(launch.entry.as_deref(), &module.name, launch.args);
+        if let Some(profiler) = self.profiler(program, container) {
+            worker.sample_into(profiler);
+        }
         let (exit, started) = worker.run(program, entry, &attempt.limits).await;
         started.inspect(|started| self.node.start_times.add(started.duration_since(asked)));
         Ok(exit)

@@ -7,6 +7,7 @@ mod container;
 mod courier;
 mod health;
 mod output;
+mod profiling;
 mod service;
 mod session;
 mod start_times;

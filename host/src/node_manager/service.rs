@@ -11,7 +11,7 @@ use super::{Node, Tenancy};
 use crate::blocks::send_blocks;
 use crate::messages::{AttemptRequest, MasterKind, NodeRequest, NodeStatistics};
 use crate::net::{Caller, Reader, Service, Writer};
-use crate::storage::answer_probe;
+use crate::storage::{answer_probe, send_source};
 use crate::trust::{Gate, Identity, Role};
 
 impl Service for Node {
@@ -49,6 +49,9 @@ impl Service for Node {
                 writer
                     .reply(&tokio::task::spawn_blocking(move || answer_probe(&self.exports, &probe)).await?)
                     .await
+            }
+            (NodeRequest::Fetch(source), Role::ResourceManager) => {
+                send_source(self.exports.clone(), source, writer).await
             }
             _ => Err(anyhow!("{who} may not ask that of a node")),
         }

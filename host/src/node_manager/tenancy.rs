@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use nmhost_protocol::{Cause, ContainerId, Exit};
-use nmhost_runtime::Program;
+use nmhost_runtime::{Profiler, Program};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -34,6 +34,7 @@ pub struct Tenancy {
     pub slots: Mutex<HashMap<ContainerId, Slot>>,
     pub containers: TaskTracker,
     pub stopping: CancellationToken,
+    pub profilers: Mutex<Vec<Profiler>>,
     localized: OnceCell<Result<Localized, Exit>>,
     leases: Mutex<Vec<Lease>>,
 }
@@ -54,6 +55,7 @@ impl Tenancy {
             slots: Mutex::default(),
             containers: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            profilers: Mutex::default(),
             localized: OnceCell::new(),
             leases: Mutex::default(),
         })

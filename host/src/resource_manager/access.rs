@@ -52,7 +52,7 @@ impl Application {
     fn allows(&self, person: &Person, right: Right, policy: &Policy) -> bool {
         let guests = if right == Right::View { &self.guests.viewers } else { &self.guests.modifiers };
         // By its whole path, since a queue of the same last name may have taken its place.
-        let queue = || policy.queues().iter().find(|queue| queue.name == self.queue);
+        let queue = || policy.queues().iter().find(|queue| queue.name == self.reports().borrow().queue);
         person.name == self.user
             || guests.admits(person)
             || queue().is_some_and(|queue| queue.administer.admits(person))

@@ -43,7 +43,6 @@ pub struct Particulars {
 pub struct Application {
     pub id: ApplicationId,
     pub user: String,
-    pub queue: String,
     pub guests: Guests,
     pub description: Arc<Description>,
     pub logs: Logs,
@@ -71,7 +70,6 @@ impl Application {
         Self {
             id: report.id,
             user: report.user.clone(),
-            queue: report.queue.clone(),
             guests,
             description,
             logs,

@@ -5,11 +5,14 @@
 //! begins and ends its terms, from the `records` in the `store` and the files on the `shelf`.
 
 mod access;
+mod adjustment;
 mod administration;
 mod application;
 mod attendance;
 mod audit;
+mod fetch;
 mod folders;
+mod inquiry;
 mod journal;
 mod leadership;
 mod logs;
@@ -41,8 +44,10 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::access::Denied;
 pub use self::administration::QueueFile;
 use self::audit::Audit;
+pub use self::inquiry::{Extent, TurnedAway, View};
 use self::leadership::Standing;
 use self::ports::Ports;
 use self::shelf::Shelf;
@@ -65,6 +70,7 @@ pub struct ResourceManagerConfig {
     pub dir: PathBuf,
     /// `None` for a local master, which has no web server and stores nothing.
     pub web: Option<SocketAddr>,
+    pub web_certificate: Option<web::Certificate>,
     pub queues: Option<QueueFile>,
     pub standbys: Option<Standbys>,
 }
@@ -111,7 +117,7 @@ pub struct ResourceManager {
 impl ResourceManager {
     /// Returns once it leads, or knows that another does.
     pub async fn start(
-        ResourceManagerConfig { binding, dir, web, queues, standbys }: ResourceManagerConfig,
+        ResourceManagerConfig { binding, dir, web, web_certificate, queues, standbys }: ResourceManagerConfig,
     ) -> Result<Arc<Self>> {
         let (authority_file, kept_dir) = (dir.join("authority.toml"), dir.join("kept"));
         let (authority, shelf, store): (_, _, Box<dyn Store>) = match (&standbys, web) {
@@ -135,6 +141,8 @@ impl ResourceManager {
         let endpoint = ports::bind(binding.listen, before.quic, |at| Endpoint::server(at, &credentials))?;
         let listener = web.map(|listen| ports::bind(listen, before.web, web::listen)).transpose()?;
         let web_address = listener.as_ref().map(|listener| listener.local_addr()).transpose()?;
+        let site =
+            listener.map(|it| web::Site::new(it, &binding, web_certificate, &authority)).transpose()?;
 
         let (address, etcd) = (binding.address(endpoint.port()?)?, standbys.map(|standbys| standbys.etcd));
         let kept = |name| web.map(|_| dir.join(name));
@@ -143,7 +151,7 @@ impl ResourceManager {
         let clock = Clock::start();
         let this = Arc::new_cyclic(|this| Self {
             address,
-            web: web_address.map(|address| format!("http://{address}")).unwrap_or_default(),
+            web: site.as_ref().map(|site| site.url.clone()).unwrap_or_default(),
             this: this.clone(),
             addresses: Mutex::default(),
             state: Mutex::new(State::idle(clock.now(), policy.unwrap_or_default())),
@@ -184,7 +192,7 @@ impl ResourceManager {
         let mut tasks = vec![tokio::spawn(net::serve(endpoint, this.clone()))];
         tasks.extend(etcd.map(|etcd| tokio::spawn(this.clone().learn_addresses(etcd))));
         tasks.extend(web.map(|_| tokio::spawn(this.clone().announce_expiries())));
-        tasks.extend(listener.map(|listener| tokio::spawn(web::serve(listener, this.clone()))));
+        tasks.extend(site.map(|site| tokio::spawn(web::serve(site, this.clone()))));
         *this.tasks.lock() = tasks.into_iter().map(AbortOnDropHandle::new).collect();
         Ok(this)
     }
@@ -203,18 +211,6 @@ impl ResourceManager {
     pub fn cluster_file(&self, identity: &Identity) -> Result<ClusterFile> {
         let (token, credentials) = (self.authority.token(identity), self.authority.issue(identity)?);
         Ok(ClusterFile::new(self.addresses.lock().clone(), self.web.clone(), token, credentials))
-    }
-
-    /// The person whose token this is, if they are let in.
-    pub fn bearer_of(&self, token: &str) -> Option<Result<Identity, String>> {
-        let who = self.authority.bearer_of(token).filter(|who| !who.role.is_daemon())?;
-        // A standby does not know who has been revoked.
-        let refusal = self
-            .standby()
-            .or_else(|| self.gate.refusal(&who))
-            .or_else(|| Some(self.throttle.count_request(&who).err()?.to_string()));
-        refusal.iter().for_each(|reason| self.audit.refused(&who, "use HTTP", reason));
-        Some(refusal.map_or(Ok(who), Err))
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {

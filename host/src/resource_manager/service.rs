@@ -249,7 +249,7 @@ impl ResourceManager {
         })
     }
 
-    async fn kill(&self, who: &Identity, id: ApplicationId) -> Result<(ApplicationReport, bool)> {
+    pub async fn kill(&self, who: &Identity, id: ApplicationId) -> Result<(ApplicationReport, bool)> {
         let application = self.open_to(who, id, Right::Modify)?;
         if application.user != who.name {
             self.audit.done(who, &format!("kill {id} of {}", application.user));

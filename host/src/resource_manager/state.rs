@@ -15,6 +15,7 @@ use super::leadership::Term;
 use super::membership::Link;
 use super::{ResourceManager, records};
 use crate::messages::{AttemptContext, NodeCommand};
+use crate::metrics::Tally;
 
 /// Milliseconds since 1970 that never jump, whatever is done to the system's clock.
 pub struct Clock(Time, Instant);
@@ -41,6 +42,7 @@ pub struct State {
     pub belongings: HashMap<ApplicationId, Belongings>,
     /// The nodes that wait for the end of recovery to hear that they have caught up.
     pub catching_up: Vec<NodeId>,
+    pub tally: Tally,
     /// When `keep_time` will next wake by itself.
     alarm: Time,
 }
@@ -55,6 +57,7 @@ impl State {
             links: HashMap::new(),
             applications: HashMap::new(),
             belongings: HashMap::new(),
+            tally: Tally::default(),
             alarm: 0,
         }
     }
@@ -82,7 +85,7 @@ impl ResourceManager {
     }
 
     /// Waits until all that has been decided so far will outlive this term. It fails if the term ends first.
-    pub(super) async fn durable(&self) -> Result<()> {
+    pub async fn durable(&self) -> Result<()> {
         let (done, durable) = oneshot::channel();
         {
             let mut state = self.state.lock();
@@ -111,6 +114,7 @@ impl ResourceManager {
     }
 
     pub(super) fn carry_out(&self, state: &mut State) {
+        state.tally.note_usage(self.clock.now(), state.scheduler.usage());
         if let Some(sooner) = state.scheduler.next_deadline().filter(|deadline| *deadline < state.alarm) {
             state.alarm = sooner;
             self.deadline_moved.notify_one();
@@ -198,6 +202,7 @@ impl ResourceManager {
         let staging = belongings.as_ref().and(state.term.as_ref()).map(|term| term.staging.clone());
         if belongings.is_some() {
             state.journal.write_behind(|| records::belongings(id, None));
+            state.tally.note_ending(report.final_status);
         }
         state.journal.then(move || {
             if let Some(staging) = staging {

@@ -5,6 +5,7 @@ mod folder;
 mod paths;
 mod probe;
 mod s3;
+mod source;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use nmhost_runtime::Namespace;
 pub use paths::{normalize, not_granted, shell_word};
 pub use probe::answer_probe;
 pub use s3::{Endpoint, S3};
+pub use source::send_source;
 use tokio_util::task::TaskTracker;
 
 use self::folder::Folders;

@@ -3,7 +3,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ED25519, SanType,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, SanType,
 };
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
@@ -26,7 +26,8 @@ pub struct Authority {
 
 impl Authority {
     pub fn new() -> Result<Self> {
-        let key = KeyPair::generate_for(&PKCS_ED25519)?;
+        // It signs for the web server too, and browsers know no Ed25519.
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let certificate = Self::own_parameters().self_signed(&key)?.pem();
         Ok(Self { version: VERSION, certificate, key: key.serialize_pem() })
     }
@@ -53,8 +54,20 @@ impl Authority {
             parameters.subject_alt_names.push(SanType::DnsName(name.try_into()?));
             parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
+        self.sign(&parameters, KeyPair::generate_for(&PKCS_ED25519)?)
+    }
+
+    /// For HTTPS under these host names and addresses. It names no role, so it opens nothing else.
+    pub fn issue_for_web(&self, hosts: Vec<String>) -> Result<Credentials> {
+        let mut parameters = parameters("nmhost web server");
+        parameters.subject_alt_names = CertificateParams::new(hosts)?.subject_alt_names;
+        parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        parameters.use_authority_key_identifier_extension = true;
+        self.sign(&parameters, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+    }
+
+    fn sign(&self, parameters: &CertificateParams, key: KeyPair) -> Result<Credentials> {
         let issuer = Issuer::new(Self::own_parameters(), KeyPair::from_pem(&self.key)?);
-        let key = KeyPair::generate_for(&PKCS_ED25519)?;
         let certificate = parameters.signed_by(&key, &issuer)?.pem();
         Ok(Credentials { ca: self.certificate.clone(), certificate, key: key.serialize_pem() })
     }

@@ -63,6 +63,14 @@ impl ClusterFile {
         files::write_toml(path, self)
     }
 
+    pub fn web(&self) -> &str {
+        &self.web
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
     pub fn resource_managers(&self) -> &[String] {
         &self.resource_managers
     }

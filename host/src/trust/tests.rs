@@ -33,6 +33,7 @@ impl Cluster {
             binding: binding.clone(),
             dir: dir.path().into(),
             web: None,
+            web_certificate: None,
             queues: None,
             standbys: None,
         };

@@ -1,82 +1,126 @@
-//! The ResourceManager over HTTP: the read-only core of YARN's REST API, for bearers of a token.
+//! The ResourceManager over HTTP: `yarn`'s REST API, `spark`'s, the `ui`, and `monitoring`.
+//!
+//! Whatever tells of the cluster takes an [`access::Bearer`], and asks the ResourceManager in that person's
+//! name. No cookie is ever read, so a browser sends nothing that a page did not ask it to.
 
-mod shapes;
+mod access;
+mod histories;
+mod monitoring;
+mod pass;
+mod problem;
+mod request;
+mod shape;
+mod site;
+mod spark;
+mod standby;
+mod turns;
+mod ui;
+mod yarn;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use axum::extract::{FromRequestParts, State};
-use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
-use axum::routing::get;
+use axum::http::{HeaderValue, header};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use nmhost_protocol::ApplicationId;
+use nmhost_scheduler::ApplicationReport;
+use serde_json::Value;
 
-use crate::resource_manager::ResourceManager;
+use self::histories::Histories;
+pub use self::pass::sign_in_link;
+use self::problem::Problem;
+pub use self::site::{Certificate, Site, listen};
+use self::turns::Turns;
+pub use self::yarn::{SUBMIT_COMMAND, submit_arguments};
+use crate::resource_manager::{ResourceManager, View};
 use crate::trust::Identity;
 
-type Cluster = Arc<ResourceManager>;
+/// Pages run our own scripts only, cannot be framed, and cannot turn text into markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
 
-/// A person who has shown their token.
-struct Bearer(Identity);
+type Shared = Arc<Web>;
+type Reply = Result<Response, Problem>;
 
-pub fn listen(address: SocketAddr) -> Result<TcpListener> {
-    ensure!(
-        address.ip().is_loopback(),
-        "--web {address} would carry tokens in the clear; use a loopback address"
-    );
-    let bind = || {
-        let listener = std::net::TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        TcpListener::from_std(listener)
-    };
-    bind().with_context(|| format!("cannot listen on {address}; choose another address with --web"))
+struct Web {
+    cluster: Arc<ResourceManager>,
+    histories: Histories,
+    computations: Turns,
+    submissions: Turns,
 }
 
-pub async fn serve(listener: TcpListener, cluster: Cluster) {
+pub async fn serve(site: Site, cluster: Arc<ResourceManager>) {
+    let web = Arc::new(Web {
+        cluster,
+        histories: Histories::default(),
+        computations: Turns::default(),
+        submissions: Turns::default(),
+    });
     let routes = Router::new()
-        .route("/info", get(info))
-        .route("/apps", get(applications))
-        .route("/nodes", get(nodes))
-        .with_state(cluster);
-    if let Err(error) = axum::serve(listener, Router::new().nest("/ws/v1/cluster", routes)).await {
-        tracing::error!("the web server has stopped: {error}");
+        .nest("/ws/v1/cluster", yarn::routes())
+        .nest("/api/v1", spark::routes())
+        .merge(ui::routes())
+        .merge(monitoring::routes())
+        .fallback(async || Problem::not_found("there is no such route; the web UI is at /cluster"))
+        .layer(from_fn_with_state(web.clone(), standby::unless_standing_by))
+        .with_state(web);
+    site.serve(routes.layer(map_response(guard))).await;
+}
+
+async fn guard(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
+    response
 }
 
-async fn info(_: Bearer, State(cluster): State<Cluster>) -> Json<Value> {
-    Json(shapes::info(cluster.read(|scheduler| scheduler.started_at())))
-}
+impl Web {
+    /// What a listing would show this person of the application.
+    fn report(&self, who: &Identity, id: ApplicationId) -> Result<ApplicationReport, Problem> {
+        let unknown = || Problem::not_found(format!("this cluster knows no {id}"));
+        self.cluster.application_for(who, id).ok_or_else(unknown)
+    }
 
-async fn applications(Bearer(who): Bearer, State(cluster): State<Cluster>) -> Json<Value> {
-    Json(shapes::list(
-        "apps",
-        "app",
-        cluster.applications_for(&who).iter().map(shapes::application).collect(),
-    ))
-}
+    /// For its viewers only.
+    async fn view(&self, who: &Identity, id: ApplicationId) -> Result<View, Problem> {
+        self.report(who, id)?;
+        Ok(self.cluster.audited(who, "view", self.cluster.view(who, id).await)?)
+    }
 
-async fn nodes(_: Bearer, State(cluster): State<Cluster>) -> Json<Value> {
-    Json(shapes::list(
-        "nodes",
-        "node",
-        cluster.read(|scheduler| scheduler.nodes().map(shapes::node).collect()),
-    ))
-}
+    /// The oldest first.
+    async fn applications(&self, who: &Identity) -> Vec<ApplicationReport> {
+        self.cluster.in_turn(who, async { self.cluster.applications_for(who) }).await
+    }
 
-impl FromRequestParts<Cluster> for Bearer {
-    type Rejection = (StatusCode, Json<Value>);
-
-    async fn from_request_parts(request: &mut Parts, cluster: &Cluster) -> Result<Self, Self::Rejection> {
-        let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let identity = header.and_then(|value| cluster.bearer_of(value.strip_prefix("Bearer ")?.trim()));
-        let missing = || Err("send the token of your cluster file, as `Authorization: Bearer TOKEN`".into());
-        identity.unwrap_or_else(missing).map(Self).map_err(|message| {
-            let body =
-                json!({ "RemoteException": { "exception": "AuthorizationException", "message": message } });
-            (StatusCode::UNAUTHORIZED, Json(body))
+    /// Does work that blocks or takes long, without holding up the ResourceManager or other people.
+    async fn compute<T: Send + 'static>(
+        &self,
+        who: &Identity,
+        work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        // The turn lasts as long as the work, even if whoever asked has hung up.
+        let turn = self.computations.take(who).await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work()
         })
+        .await;
+        done.map_err(anyhow::Error::from)?
+    }
+
+    /// The same for JSON, which is written out there too.
+    async fn answer(
+        &self,
+        who: &Identity,
+        work: impl FnOnce() -> Result<Value, Problem> + Send + 'static,
+    ) -> Reply {
+        self.compute(who, || Ok(Json(work()?).into_response())).await
     }
 }

@@ -15,10 +15,14 @@ const MAX_NAME: usize = 200;
 const MAX_INLINED: usize = 12;
 const MAX_SHOWN: usize = 64;
 
-fn demangle(name: &str) -> String {
+pub(crate) fn demangle(name: &str) -> String {
     // A mangled name can expand a great deal, so only a short one is tried.
     let short = name.get(..name.floor_char_boundary(8 * MAX_NAME)).unwrap_or(name);
     printable(&format!("{:#}", rustc_demangle::demangle(short)), MAX_NAME)
+}
+
+pub(crate) fn function_name(frame: &FrameInfo) -> String {
+    frame.func_name().map_or_else(|| format!("function {}", frame.func_index()), demangle)
 }
 
 /// In the compiler process: a line of `offset<TAB>function<TAB>file:line` for each function at each
@@ -78,7 +82,7 @@ fn locate_in_module(
 pub(super) fn render(frames: &[FrameInfo], report: &str) -> String {
     let mut shown = Vec::new();
     for frame in frames {
-        let own_name = frame.func_name().map_or_else(|| format!("function {}", frame.func_index()), demangle);
+        let own_name = function_name(frame);
         let prefix = format!("{}\t", frame.module_offset().unwrap_or(0));
         let located = report.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once('\t'));
         let mut inlined: Vec<_> =

@@ -27,7 +27,7 @@ pub(super) mod variable {
 
 /// The child's exit code when its stderr says what is wrong with the module.
 pub(super) const REFUSED: i32 = 3;
-const MAX_REPORT: u64 = 256 << 10;
+const MAX_REPORT: u64 = 16 << 20;
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]

@@ -10,6 +10,7 @@ mod child;
 mod launcher;
 mod program;
 
+pub(crate) use backtrace::{demangle, function_name};
 pub(crate) use cache::Cache;
 pub use child::compiler_main;
 pub use launcher::CompilerConfig;

@@ -127,18 +127,27 @@ impl Program {
         }
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The compiler process's report on these offsets. It is empty if the module has no line tables.
+    pub(crate) async fn locate(&self, offsets: &[usize]) -> String {
+        if !self.0.has_source {
+            return String::new();
+        }
+        self.0.launcher.locate(&self.0.path, offsets).await.unwrap_or_default()
+    }
+
     /// Files and lines are left out if the module has none, or if they cannot be read in time.
     pub(crate) async fn describe(&self, trace: &WasmBacktrace) -> String {
-        if !self.0.has_source {
-            return backtrace::render(trace.frames(), "");
-        }
         let mut offsets: Vec<_> = trace.frames().iter().filter_map(|frame| frame.module_offset()).collect();
         offsets.sort_unstable();
         offsets.dedup();
         let mut located = self.0.located.lock().await;
         if located.0 != offsets {
-            let report = self.0.launcher.locate(&self.0.path, &offsets).await;
-            *located = (offsets, report.unwrap_or_default());
+            let report = self.locate(&offsets).await;
+            *located = (offsets, report);
         }
         backtrace::render(trace.frames(), &located.1)
     }

@@ -9,7 +9,7 @@ mod state;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 pub(crate) use ending::HostFailure;
@@ -26,7 +26,8 @@ use crate::limits::Meter;
 use crate::memory::SharedHeap;
 use crate::threads::Share;
 use crate::{
-    Charge, Host, Limit, LimitExceeded, Limits, Namespace, Output, Program, Runtime, Snapshot, Spawned,
+    Charge, Host, Limit, LimitExceeded, Limits, Namespace, Output, Profiler, Program, Runtime, Snapshot,
+    Spawned,
 };
 
 pub struct SandboxConfig {
@@ -68,6 +69,7 @@ pub(crate) struct Container {
     pub tree: Tree,
     pub env: Arc<[(String, String)]>,
     pub output: Arc<dyn Output>,
+    profiler: OnceLock<Profiler>,
     cores: usize,
     /// The memories of forks that have ended. They never pass to another sandbox.
     spare_heaps: Mutex<Vec<SharedHeap>>,
@@ -84,9 +86,15 @@ impl Sandbox {
             memory,
             env: env.into(),
             output,
+            profiler: OnceLock::new(),
             cores: cores.max(1) as usize,
             spare_heaps: Mutex::default(),
         }))
+    }
+
+    /// Samples the core modules that run here from now on, which must all be the profiler's program.
+    pub fn sample_into(&self, profiler: Profiler) {
+        self.0.profiler.get_or_init(|| profiler);
     }
 
     /// Starts an instance, at once.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use wasmtime::{Caller, Global, Instance, Store, UpdateDeadline, Val};
+use wasmtime::{Caller, Global, Instance, Store, UpdateDeadline, Val, WasmBacktrace};
 
 use super::Container;
 use super::ending::Finished;
@@ -30,6 +30,8 @@ pub(crate) struct State {
     pub(super) globals: Vec<Global>,
     memory: Option<wasmtime::Memory>,
     started: Option<Instant>,
+    /// Ticks that fell while it ran, and that the next sample stands for.
+    unsampled: u32,
 }
 
 impl State {
@@ -50,17 +52,20 @@ impl State {
             globals: Vec::new(),
             memory: None,
             started: None,
+            unsampled: 0,
             container,
         };
         let mut store = Store::new(core.pre.module().engine(), state);
         store.limiter(|state| &mut state.limiter);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|mut store| {
-            Ok(if store.data_mut().slice_is_over()? {
-                UpdateDeadline::Yield(1)
-            } else {
-                UpdateDeadline::Continue(1)
-            })
+            let over = store.data_mut().slice_is_over()?;
+            if let ticks @ 1.. = std::mem::take(&mut store.data_mut().unsampled)
+                && let Some(profiler) = store.data().container.profiler.get()
+            {
+                profiler.record(&WasmBacktrace::capture(&store), ticks);
+            }
+            Ok(if over { UpdateDeadline::Yield(1) } else { UpdateDeadline::Continue(1) })
         });
         store
     }
@@ -94,6 +99,9 @@ impl State {
 
     fn slice_is_over(&mut self) -> Result<bool, LimitExceeded> {
         let over = self.container.share.slice_is_over();
+        if over {
+            self.unsampled = self.unsampled.saturating_add(self.container.share.take_ticks());
+        }
         if let Some(copies) = self.copies.as_mut().filter(|_| over) {
             copies.count_if_due()?;
         }

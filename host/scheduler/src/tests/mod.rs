@@ -1,3 +1,4 @@
+mod adjustment;
 mod health;
 mod placement;
 mod recovery;

@@ -13,6 +13,8 @@ pub const TAGS: &str = "spark.yarn.tags";
 pub const APPLICATION_TYPE: &str = "spark.yarn.applicationType";
 pub const LABEL: &str = "spark.yarn.executor.nodeLabelExpression";
 pub const MASTER_LABEL: &str = "spark.yarn.am.nodeLabelExpression";
+/// What a submission over HTTP was handed.
+pub const RESERVED_ID: &str = "spark.yarn.app.id";
 pub const SUPERVISE: &str = "spark.driver.supervise";
 pub const MAX_ATTEMPTS: &str = "spark.yarn.maxAppAttempts";
 pub const PATIENCE: &str = "spark.network.timeout";
@@ -53,6 +55,7 @@ const KNOWN: &[(Kind, &[&str])] = &[
             key::HOSTS,
             key::RACKS,
             QUEUE,
+            RESERVED_ID,
             TAGS,
             APPLICATION_TYPE,
             LABEL,
@@ -76,7 +79,16 @@ const KNOWN: &[(Kind, &[&str])] = &[
     ),
     (
         Kind::Flag,
-        &[key::DYNAMIC_ALLOCATION, key::STRICT_PLACEMENT, SUPERVISE, SPREAD[0], SPREAD[1], WAIT[0], WAIT[1]],
+        &[
+            key::DYNAMIC_ALLOCATION,
+            key::STRICT_PLACEMENT,
+            SUPERVISE,
+            SPREAD[0],
+            SPREAD[1],
+            WAIT[0],
+            WAIT[1],
+            crate::profile::SETTING,
+        ],
     ),
     (
         Kind::Count,

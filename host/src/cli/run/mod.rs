@@ -5,6 +5,7 @@ mod keys;
 mod options;
 mod placement;
 mod plan;
+mod profile;
 mod properties;
 mod scheduling;
 mod sizes;
@@ -155,10 +156,11 @@ async fn run(
     let began = Instant::now();
     let args = args.iter().enumerate().map(|(index, arg)| text(arg, &format!("argument {}", index + 1)));
     let args = args.collect::<Result<_>>().map_err(bad_options)?;
+    options.profile.as_deref().map(profile::check_writable).transpose().map_err(bad_options)?;
     let plan = Plan::new(options, configuration, program, args).map_err(bad_options)?;
     let (interrupt, console) = (super::signals::interruption()?, Console::new());
     let ran = match plan.placement {
-        Placement::Local { cores } => run_locally(plan, cores, began, &console, &interrupt).await,
+        Placement::Local { cores } => run_locally(options, plan, cores, began, &console, &interrupt).await,
         Placement::Cluster { .. } => run_on_cluster(options, plan, began, &console, &interrupt).await,
     };
     // After Ctrl-C, a reader that has stopped reading is not waited for.
@@ -173,6 +175,7 @@ async fn run(
 }
 
 async fn run_locally(
+    options: &RunOptions,
     plan: Plan,
     cores: u32,
     began: Instant,
@@ -185,7 +188,7 @@ async fn run_locally(
     warnings.iter().for_each(|warning| console.say(warning));
     crate::storage::Exports::of(&package.spec).map_err(bad_options)?;
     let (cluster, client) = LocalCluster::start(&package.spec, cores).await?;
-    let ran = see_through(&client, &package, Some(&cluster), began, console, interrupt).await;
+    let ran = see_through(options, &client, &package, Some(&cluster), began, console, interrupt).await;
     cluster.shut_down().await;
     ran
 }
@@ -203,7 +206,7 @@ async fn run_on_cluster(
         let room = unless(interrupt, client.ask(&plan.question())).await?;
         let (package, warnings) = plan.package(Some(room)).map_err(bad_options)?;
         warnings.iter().for_each(|warning| console.say(warning));
-        see_through(&client, &package, None, began, console, interrupt).await
+        see_through(options, &client, &package, None, began, console, interrupt).await
     };
     let ran = run.await;
     client.close().await;
@@ -211,6 +214,7 @@ async fn run_on_cluster(
 }
 
 async fn see_through(
+    options: &RunOptions,
     client: &Client,
     package: &Package,
     local: Option<&LocalCluster>,
@@ -232,7 +236,11 @@ async fn see_through(
     if local.is_none() {
         console.say(&format!("{done} {id}"));
     }
-    of_application(id, submitted.attend(console, interrupt).await?)?;
+    let exit = submitted.attend(console, interrupt).await?;
+    if let Some(file) = &options.profile {
+        profile::save(client, id, &package.spec.submission.name, file, console).await?;
+    }
+    of_application(id, exit)?;
     console.say(&format!("{id} succeeded in {}", span(began.elapsed().as_millis() as u64)));
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -102,6 +102,9 @@ pub struct RunOptions {
     /// Attach to your application with this key if it runs or has succeeded, and else start one
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub key: Option<String>,
+    /// Sample the tasks, and write a flame graph: SVG, or folded stacks if FILE ends in .folded or .txt
+    #[arg(long, value_name = "FILE", conflicts_with = "detach")]
+    pub profile: Option<PathBuf>,
     /// Print the application's id and leave it running, in cluster mode
     #[arg(long)]
     pub detach: bool,
@@ -155,6 +158,7 @@ impl RunOptions {
             (keys::LABEL, self.node_label.clone()),
             (settings::HOSTS, self.hosts.clone()),
             (settings::RACKS, self.racks.clone()),
+            (crate::profile::SETTING, self.profile.as_ref().map(|_| "true".into())),
             (keys::SUPERVISE, self.supervise.then(|| "true".into())),
         ];
         self.sources.gather(given.into_iter().chain(more)).map_err(bad_options)

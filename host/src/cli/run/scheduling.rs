@@ -43,6 +43,7 @@ pub fn submission(
     let spread = settings.flag(keys::SPREAD[0])?.or(settings.flag(keys::SPREAD[1])?);
     let on_a_cluster = matches!(placement, Placement::Cluster { .. });
     Ok(Submission {
+        id: settings.number(keys::RESERVED_ID)?,
         queue: text(keys::QUEUE).filter(|_| on_a_cluster).unwrap_or_default(),
         label: label.or(master_label).filter(|_| on_a_cluster),
         priority: settings.number(keys::PRIORITY)?.unwrap_or(0),

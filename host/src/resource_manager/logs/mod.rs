@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, BufReader};
 use tokio::sync::{OnceCell, watch};
 
+use super::Extent;
 use super::shelf::Shelf;
 use crate::messages::{LogStream, OutputChunk, Seen, Update};
 use crate::net::Writer;
@@ -88,6 +89,14 @@ impl Logs {
     /// Only once the log has been restored.
     pub fn writer(&self) -> LogWriter<'_> {
         LogWriter { logs: self, output: None, events: None }
+    }
+
+    /// Of the output, and of the events. Only once the log has been restored.
+    pub fn extents(&self) -> [Extent; 2] {
+        [&self.output, &self.events].map(|file| Extent {
+            path: file.path.clone(),
+            bytes: file.header.len() as u64..*file.length.borrow(),
+        })
     }
 
     /// It blocks.

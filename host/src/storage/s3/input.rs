@@ -55,6 +55,12 @@ impl S3 {
         Ok(files)
     }
 
+    /// The whole of one object.
+    pub async fn get(&self, path: &str) -> Result<object_store::GetResult, HostError> {
+        let object = self.object(path).await?;
+        object.store.get(&object.key).await.map_err(|error| object.failed(error))
+    }
+
     pub async fn open(
         &self,
         info: FileInfo,

@@ -1,5 +1,6 @@
 //! The tests' Spark jobs. The first argument picks one.
 
+mod busy;
 mod closures;
 mod failures;
 mod operators;
@@ -22,6 +23,7 @@ fn main() -> Result {
     let sc = SparkContext::new()?;
     match words[..] {
         ["closures"] => closures::run_on_two_executors(&sc)?,
+        ["busy"] => busy::on_two_executors(&sc)?,
         ["forks"] => closures::show_what_forks_inherit(&sc)?,
         ["actions", count] => closures::run_small_actions(&sc, count.parse()?)?,
         ["operators", seeds, most] => operators::compare(&sc, seeds.parse()?, most.parse()?)?,

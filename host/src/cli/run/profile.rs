@@ -1,0 +1,47 @@
+//! `--profile FILE`
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nmhost_protocol::ApplicationId;
+
+use crate::client::{Client, Console};
+use crate::messages::{LogStream, Update};
+use crate::profile::Profile;
+
+/// Finds out before the job runs, and leaves what is there as it is.
+pub fn check_writable(file: &Path) -> Result<()> {
+    let existed = file.exists();
+    let opened = File::options().append(true).create(true).open(file);
+    opened.with_context(|| format!("--profile {} cannot be written", file.display()))?;
+    if !existed {
+        fs::remove_file(file)?;
+    }
+    Ok(())
+}
+
+pub async fn save(
+    client: &Client,
+    id: ApplicationId,
+    name: &str,
+    file: &Path,
+    console: &Console,
+) -> Result<()> {
+    let (mut log, mut profile) = (client.logs(id, false, false).await?, Profile::default());
+    while let Update::Output(chunk) = log.reply().await? {
+        if chunk.stream == LogStream::Profile {
+            profile.add(&chunk.bytes);
+        }
+    }
+    let is_text = file.extension().is_some_and(|extension| extension == "folded" || extension == "txt");
+    let content = if is_text { profile.folded() } else { profile.svg(&format!("{name}, {id}")) };
+    fs::write(file, content).with_context(|| format!("cannot write the profile to {}", file.display()))?;
+    console.say(&match profile.millis() {
+        0 => {
+            format!("the profile in {} is empty, since no task ran long enough to be sampled", file.display())
+        }
+        millis => format!("the profile of {millis} ms of tasks is in {}", file.display()),
+    });
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! What an application's event log says: its executors, jobs, stages and tasks.
+//!
+//! A tenant wrote the log, so every list and text that comes from it is bounded. Times are microseconds
+//! since 1970.
+
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
+use nmhost_protocol::{ContainerId, NodeId, Resources};
+use serde::Serialize;
+
+/// Of the latest attempt. It keeps the latest jobs and stages, and the first tasks.
+#[derive(Default, Serialize)]
+pub struct History {
+    /// When the attempt's master began its log.
+    pub began: u64,
+    pub executors: BTreeMap<u32, Executor>,
+    pub jobs: BTreeMap<u32, Job>,
+    pub stages: BTreeMap<u32, Stage>,
+    /// In the order in which they ended.
+    #[serde(skip)]
+    pub tasks: Vec<Task>,
+    /// These go on counting when the lists are full.
+    pub counts: Counts,
+    #[serde(skip)]
+    reading: reader::Reading,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Counts {
+    pub jobs: u64,
+    pub stages: u64,
+    pub succeeded_tasks: u64,
+    pub failed_tasks: u64,
+    pub totals: TaskMetrics,
+}
+
+#[derive(Serialize)]
+pub struct Executor {
+    pub container: ContainerId,
+    pub node: NodeId,
+    pub resources: Resources,
+    pub added: u64,
+    pub removed: Option<u64>,
+    pub removal: Option<String>,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub totals: TaskMetrics,
+}
+
+#[derive(Serialize)]
+pub struct Job {
+    pub name: String,
+    pub snapshot: SnapshotSize,
+    pub started: u64,
+    pub ended: Option<u64>,
+    pub failure: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Stage {
+    pub job: u32,
+    pub name: String,
+    pub parents: Vec<u32>,
+    pub tasks: u32,
+    pub succeeded: u32,
+    /// Attempts that failed, whether or not a later one succeeded.
+    pub failed: u32,
+    pub started: u64,
+    pub ended: Option<u64>,
+    pub failure: Option<String>,
+    pub totals: TaskMetrics,
+}
+
+/// One attempt of a task.
+pub struct Task {
+    pub stage: u32,
+    pub partition: u32,
+    pub attempt: u32,
+    pub executor: u32,
+    pub ended: u64,
+    pub failure: Option<Box<str>>,
+    pub metrics: TaskMetrics,
+}
+
+impl Task {
+    pub fn started(&self) -> u64 {
+        self.ended.saturating_sub(self.metrics.run_micros)
+    }
+}
+
+impl Stage {
+    /// Its tasks that run or wait.
+    pub fn unfinished(&self) -> u32 {
+        if self.ended.is_some() { 0 } else { self.tasks.saturating_sub(self.succeeded) }
+    }
+}

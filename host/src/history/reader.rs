@@ -1,0 +1,168 @@
+//! Folds an event log into a [`History`], piece by piece.
+
+use std::collections::BTreeMap;
+
+use nmhost_protocol::events::{self, Event, MAX_RECORD, Record, TaskMetrics};
+use nmhost_protocol::wire;
+
+use super::{Executor, History, Job, Stage, Task};
+
+pub(super) const MAX_JOBS: usize = 1000;
+const MAX_STAGES: usize = 5000;
+const MAX_EXECUTORS: usize = 10_000;
+const MAX_TASKS: usize = 100_000;
+const MAX_PARENTS: usize = 100;
+pub(super) const MAX_NAME: usize = 300;
+const MAX_FAILURE: usize = 16 << 10;
+/// Once failures have had this much text, each further one is cut as a name is.
+const FAILURE_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct Reading {
+    /// The start of a frame.
+    rest: Vec<u8>,
+    /// After a frame of impossible length, the next one cannot be found.
+    lost: bool,
+    skips_tasks: bool,
+    failure_bytes: usize,
+}
+
+impl History {
+    /// One that only counts tasks.
+    pub fn without_tasks() -> Self {
+        Self { reading: Reading { skips_tasks: true, ..Reading::default() }, ..Self::default() }
+    }
+
+    /// Takes the log's next bytes, which may end anywhere.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        if self.reading.lost {
+            return;
+        }
+        let mut all = std::mem::take(&mut self.reading.rest);
+        all.extend(bytes);
+        let mut rest = &all[..];
+        loop {
+            if rest.first_chunk().is_some_and(|length| u32::from_le_bytes(*length) as usize > MAX_RECORD) {
+                self.reading.lost = true;
+                return;
+            }
+            let Some(frame) = wire::take_frame(&mut rest) else { break };
+            if let Ok(record) = wire::decode(frame) {
+                self.apply(record);
+            }
+        }
+        self.reading.rest = rest.into();
+    }
+
+    fn apply(&mut self, Record { at, event }: Record) {
+        match event {
+            Event::LogStarted { .. } => {
+                let reading = Reading { skips_tasks: self.reading.skips_tasks, ..Reading::default() };
+                *self = Self { began: at, reading, ..Self::default() };
+            }
+            Event::ExecutorAdded { executor, container, node, resources }
+                if node.as_str().len() <= MAX_NAME =>
+            {
+                let added = Executor {
+                    container,
+                    node,
+                    resources,
+                    added: at,
+                    removed: None,
+                    removal: None,
+                    succeeded: 0,
+                    failed: 0,
+                    totals: TaskMetrics::default(),
+                };
+                keep_latest(&mut self.executors, MAX_EXECUTORS, executor, added);
+            }
+            Event::ExecutorRemoved { executor, reason } => {
+                if let Some(executor) = self.executors.get_mut(&executor) {
+                    (executor.removed, executor.removal) = (Some(at), Some(self.reading.failure(&reason)));
+                }
+            }
+            Event::JobStarted { job, name, snapshot } => {
+                self.counts.jobs += 1;
+                let started =
+                    Job { name: cut(&name, MAX_NAME), snapshot, started: at, ended: None, failure: None };
+                keep_latest(&mut self.jobs, MAX_JOBS, job, started);
+            }
+            Event::JobEnded { job, failure } => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    (job.ended, job.failure) = (Some(at), failure.map(|text| self.reading.failure(&text)));
+                }
+            }
+            Event::StageStarted { job, stage, name, tasks, parents } => {
+                self.counts.stages += 1;
+                let started = Stage {
+                    job,
+                    name: cut(&name, MAX_NAME),
+                    parents: parents[..parents.len().min(MAX_PARENTS)].into(),
+                    tasks,
+                    succeeded: 0,
+                    failed: 0,
+                    started: at,
+                    ended: None,
+                    failure: None,
+                    totals: TaskMetrics::default(),
+                };
+                keep_latest(&mut self.stages, MAX_STAGES, stage, started);
+            }
+            Event::StageEnded { stage, failure, totals } => {
+                self.counts.totals += totals;
+                if let Some(stage) = self.stages.get_mut(&stage) {
+                    (stage.ended, stage.totals) = (Some(at), totals);
+                    stage.failure = failure.map(|text| self.reading.failure(&text));
+                }
+            }
+            Event::StageProgressed { stage, succeeded } => {
+                if let Some(stage) = self.stages.get_mut(&stage) {
+                    self.counts.succeeded_tasks += u64::from(succeeded.saturating_sub(stage.succeeded));
+                    stage.succeeded = stage.succeeded.max(succeeded);
+                }
+            }
+            Event::TaskEnded(task) => self.task_ended(at, task),
+            _ => {}
+        }
+    }
+
+    fn task_ended(&mut self, ended: u64, task: events::Task) {
+        let events::Task { stage, partition, attempt, executor, failure, metrics, .. } = task;
+        let (succeeded, failed) = (failure.is_none(), failure.is_some());
+        self.counts.succeeded_tasks += u64::from(succeeded);
+        self.counts.failed_tasks += u64::from(failed);
+        if let Some(stage) = self.stages.get_mut(&stage) {
+            stage.succeeded = stage.succeeded.saturating_add(succeeded.into());
+            stage.failed = stage.failed.saturating_add(failed.into());
+            stage.totals += metrics;
+        }
+        if let Some(executor) = self.executors.get_mut(&executor) {
+            executor.succeeded += u64::from(succeeded);
+            executor.failed += u64::from(failed);
+            executor.totals += metrics;
+        }
+        if !self.reading.skips_tasks && self.tasks.len() < MAX_TASKS {
+            let failure = failure.map(|text| self.reading.failure(&text).into());
+            self.tasks.push(Task { stage, partition, attempt, executor, ended, failure, metrics });
+        }
+    }
+}
+
+impl Reading {
+    fn failure(&mut self, text: &str) -> String {
+        let kept = cut(text, if self.failure_bytes < FAILURE_BYTES { MAX_FAILURE } else { MAX_NAME });
+        self.failure_bytes += kept.len();
+        kept
+    }
+}
+
+fn keep_latest<T>(list: &mut BTreeMap<u32, T>, most: usize, number: u32, item: T) {
+    list.insert(number, item);
+    if list.len() > most {
+        list.pop_first();
+    }
+}
+
+fn cut(text: &str, most: usize) -> String {
+    text[..text.floor_char_boundary(most)].into()
+}

@@ -1,0 +1,75 @@
+//! What the scheduler forgets: how much was in use when, and how many applications have ended.
+
+use std::collections::VecDeque;
+
+use nmhost_protocol::Resources;
+use nmhost_scheduler::{FinalStatus, Time};
+use serde::Serialize;
+
+const SECONDS_KEPT: usize = 3600;
+
+/// It is told of every change. Sampling would miss most applications, which live for less than a second.
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// The latest seconds in which something changed.
+    pub seconds: VecDeque<Second>,
+    pub ended: Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Second {
+    pub at: Time,
+    pub peak: Resources,
+    /// What stayed in use until the next change.
+    pub used: Resources,
+    pub total: Resources,
+}
+
+/// Since the ResourceManager started.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Ended {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub killed: u64,
+}
+
+impl Tally {
+    pub fn note_usage(&mut self, now: Time, (used, total): (Resources, Resources)) {
+        let at = now - now % 1000;
+        let most = |a: Resources, b: Resources| a + (b - a);
+        match self.seconds.back_mut() {
+            Some(last) if (last.used, last.total) == (used, total) => {}
+            Some(last) if last.at == at => *last = Second { at, peak: most(last.peak, used), used, total },
+            last => {
+                let peak = last.map_or(used, |last| most(last.used, used));
+                if self.seconds.len() == SECONDS_KEPT {
+                    self.seconds.pop_front();
+                }
+                self.seconds.push_back(Second { at, peak, used, total });
+            }
+        }
+    }
+
+    pub fn note_ending(&mut self, status: FinalStatus) {
+        match status {
+            FinalStatus::Succeeded => self.ended.succeeded += 1,
+            FinalStatus::Killed => self.ended.killed += 1,
+            _ => self.ended.failed += 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn use_that_lasts_a_millisecond_shows_as_its_seconds_peak() {
+        let (mut tally, cores) = (Tally::default(), |cores| Resources { memory: 0, cores });
+        for (now, used) in [(1000, 0), (5400, 3), (5401, 1), (7000, 1), (9000, 0)] {
+            tally.note_usage(now, (cores(used), cores(8)));
+        }
+        let seen = Vec::from_iter(tally.seconds.iter().map(|it| (it.at, it.peak.cores, it.used.cores)));
+        assert_eq!(seen, [(1000, 0, 0), (5000, 3, 1), (9000, 1, 0)]);
+    }
+}

@@ -1,0 +1,70 @@
+//! Gets a file from where a submission over HTTP says that it is. A node reads it, since only nodes have
+//! exports and S3 endpoints.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nmhost_protocol::units::Size;
+use nmhost_scheduler::Refusal;
+use quinn::Connection;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+
+use super::ResourceManager;
+use super::access::attach_rules;
+use crate::messages::{Folder, NodeRequest, Source};
+use crate::net::request;
+use crate::storage::normalize;
+use crate::trust::Identity;
+
+impl ResourceManager {
+    /// `place` is an S3 URL or an absolute path. Gives the file's size, which is at most `room`.
+    pub async fn fetch(
+        &self,
+        who: &Identity,
+        place: &str,
+        env: &[(String, String)],
+        to: &Path,
+        room: u64,
+    ) -> Result<u64> {
+        self.term().context("this ResourceManager no longer leads")?.recovered.cancelled().await;
+        let request = NodeRequest::Fetch(self.source(who, place, env));
+        // Nodes of one label export the same.
+        let nodes = BTreeMap::from_iter(
+            (self.state.lock().links.iter())
+                .map(|(id, link)| (link.label.clone(), (id.clone(), link.connection.clone()))),
+        );
+        let mut problem = anyhow!(Refusal::NoNodes);
+        for (id, connection) in nodes.into_values() {
+            match download(&connection, &request, to, room).await {
+                Ok(bytes) => return Ok(bytes),
+                Err(error) => problem = anyhow!("node {id} cannot send {place}: {error:#}"),
+            }
+        }
+        Err(problem)
+    }
+
+    fn source(&self, who: &Identity, place: &str, env: &[(String, String)]) -> Source {
+        if !place.starts_with('/') {
+            return Source::Object { url: place.into(), env: env.into() };
+        }
+        let path = normalize("/", place);
+        let (parent, name) = path.rsplit_once('/').unwrap_or_default();
+        let host = normalize("/", parent);
+        let mut folder = Folder { guest: host.clone(), host, writable: false, rules: Vec::new() };
+        let person = self.person(who);
+        self.read(|scheduler| attach_rules(std::slice::from_mut(&mut folder), &person, scheduler.policy()));
+        Source::File { folder, name: name.into() }
+    }
+}
+
+async fn download(node: &Connection, asked: &NodeRequest, to: &Path, room: u64) -> Result<u64> {
+    let (_writer, mut reader) = request(node, asked).await?;
+    let bytes: u64 = reader.reply().await?;
+    ensure!(bytes <= room, "it has {}, and the submission has room for {}", Size(bytes), Size(room));
+    let mut file = tokio::fs::File::create(to).await?;
+    let mut from = BufReader::with_capacity(1 << 20, (&mut reader.0).take(bytes));
+    ensure!(tokio::io::copy_buf(&mut from, &mut file).await? == bytes, "it ended early; submit again");
+    file.flush().await?;
+    Ok(bytes)
+}

@@ -1,0 +1,114 @@
+//! Passes, which stand in for a token in links and in browsers. They expire, and can only view and kill.
+//!
+//! A pass is `KIND.EXPIRY.SEAL.IDENTITY`, sealed with its holder's token. So a client makes one without
+//! asking, and the ResourceManager checks it without having kept anything.
+
+use nmhost_protocol::ApplicationId;
+
+use crate::trust::{ClusterFile, Identity, wall_clock};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// Good for nothing but to be exchanged for a session.
+    Link,
+    Session,
+}
+
+pub struct Pass {
+    pub kind: Kind,
+    pub holder: Identity,
+    /// Seconds since 1970.
+    expiry: u64,
+    seal: String,
+}
+
+impl Kind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Link => "link",
+            Self::Session => "session",
+        }
+    }
+
+    fn seconds(self) -> u64 {
+        match self {
+            Self::Link => 3600,
+            Self::Session => 7 * 86_400,
+        }
+    }
+
+    pub fn issue(self, token: &str) -> String {
+        self.issue_until(token, wall_clock() / 1000 + self.seconds())
+    }
+
+    fn issue_until(self, token: &str, expiry: u64) -> String {
+        let identity = token.rsplit_once('.').map_or("", |(identity, _)| identity);
+        format!("{}.{expiry}.{}.{identity}", self.word(), self.seal(token, expiry))
+    }
+
+    fn seal(self, token: &str, expiry: u64) -> String {
+        let key = blake3::derive_key("nmhost pass 1", token.as_bytes());
+        blake3::keyed_hash(&key, format!("{}.{expiry}", self.word()).as_bytes()).to_hex()[..32].into()
+    }
+}
+
+impl Pass {
+    /// What it claims, which is yet to be checked.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.splitn(4, '.');
+        let word = parts.next()?;
+        let kind = [Kind::Link, Kind::Session].into_iter().find(|kind| kind.word() == word)?;
+        let (expiry, seal) = (parts.next()?.parse().ok()?, parts.next()?.into());
+        Some(Self { kind, expiry, seal, holder: Identity::from_uri(parts.next()?)? })
+    }
+
+    pub fn is_sealed_with(&self, token: &str) -> bool {
+        // Hashes compare in constant time.
+        blake3::hash(self.seal.as_bytes()) == blake3::hash(self.kind.seal(token, self.expiry).as_bytes())
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expiry <= wall_clock() / 1000
+    }
+}
+
+pub(super) fn page_of(base: &str, application: ApplicationId) -> String {
+    format!("{base}/cluster/app/{application}")
+}
+
+/// The application's page. It holds no secret.
+pub fn tracking_url(cluster: &ClusterFile, application: ApplicationId) -> String {
+    page_of(cluster.web(), application)
+}
+
+/// Signs in whoever opens it within an hour. Browsers never send what follows `#`.
+pub fn sign_in_link(cluster: &ClusterFile, application: Option<ApplicationId>) -> String {
+    let page =
+        application.map_or_else(|| format!("{}/cluster", cluster.web()), |id| tracking_url(cluster, id));
+    format!("{page}#{}", Kind::Link.issue(cluster.token()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOKEN: &str = "nmhost:user/ann.lee/0.secret";
+
+    #[test]
+    fn a_pass_names_its_holder_and_does_not_show_the_token() {
+        let text = Kind::Link.issue(TOKEN);
+        let pass = Pass::parse(&text).unwrap();
+        assert_eq!((pass.kind, &*pass.holder.name), (Kind::Link, "ann.lee"));
+        assert!(pass.is_sealed_with(TOKEN) && !pass.has_expired() && !text.contains("secret"));
+        assert!(!pass.is_sealed_with("nmhost:user/ann.lee/0.other"));
+    }
+
+    #[test]
+    fn a_pass_cannot_be_made_to_last_longer() {
+        let old = Kind::Link.issue_until(TOKEN, 1000);
+        assert!(Pass::parse(&old).unwrap().has_expired());
+        for altered in [old.replacen(".1000.", ".99999999999.", 1), old.replacen("link", "session", 1)] {
+            assert!(!Pass::parse(&altered).unwrap().is_sealed_with(TOKEN));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Reads the parts of a request, and says what is wrong with them.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use super::Problem;
+
+/// A query's parameters. An empty one counts as absent, as in YARN.
+pub struct Parameters(Vec<(String, String)>);
+
+/// JSON, of at most 2 MiB, whatever the request calls it.
+pub struct Body<T>(pub T);
+
+pub fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, Problem> {
+    text.parse().map_err(Problem::bad)
+}
+
+impl Parameters {
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(name, value)| name == key && !value.is_empty()).map(|(_, value)| &**value)
+    }
+
+    pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Problem> {
+        let read = |text: &str| text.parse().map_err(|error| Problem::bad(format!("{key}={text}: {error}")));
+        self.text(key).map(read).transpose()
+    }
+
+    /// In upper case. They may be separated by commas, or the key may be repeated.
+    pub fn words(&self, key: &str) -> Vec<String> {
+        let values = self.0.iter().filter(|(name, _)| name == key).flat_map(|(_, value)| value.split(','));
+        values.map(|word| word.trim().to_uppercase()).filter(|word| !word.is_empty()).collect()
+    }
+
+    /// The same, of which each must be one of `allowed`.
+    pub fn choices(&self, key: &str, allowed: &[&str]) -> Result<Vec<String>, Problem> {
+        let words = self.words(key);
+        match words.iter().find(|word| !allowed.contains(&word.as_str())) {
+            Some(word) => Err(Problem::bad(format!("{key} cannot be {word}; use {}", allowed.join(", ")))),
+            None => Ok(words),
+        }
+    }
+}
+
+/// An empty filter lets everything through.
+pub fn passes(filter: &[String], value: impl Display) -> bool {
+    filter.is_empty() || filter.contains(&value.to_string().to_uppercase())
+}
+
+impl<S: Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
+        Query::try_from_uri(&request.uri).map(|Query(pairs)| Self(pairs)).map_err(Problem::bad)
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let bytes = Bytes::from_request(request, state).await;
+        let bytes = bytes.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let wrong = |error| Problem::bad(format!("the body is not the JSON that this route takes: {error}"));
+        serde_json::from_slice(json).map(Self).map_err(wrong)
+    }
+}

@@ -1,0 +1,123 @@
+//! The web server's socket: plain on loopback, and TLS anywhere else.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use crate::net::{Binding, full_provider};
+use crate::trust::Authority;
+
+/// Further ones wait to be accepted.
+const MAX_CONNECTIONS: usize = 1000;
+/// For a handshake, and for a request's headers, which also ends an idle connection.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+pub struct Site {
+    /// The base URL.
+    pub url: String,
+    listener: Arc<std::net::TcpListener>,
+    certificate: Option<Certificate>,
+}
+
+/// A chain of certificates, and the first one's key.
+#[derive(Clone)]
+pub struct Certificate(TlsAcceptor);
+
+pub fn listen(address: SocketAddr) -> Result<std::net::TcpListener> {
+    let bind = || {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true).map(|()| listener)
+    };
+    bind().with_context(|| format!("cannot listen on {address}; choose another address with --web"))
+}
+
+impl Certificate {
+    pub fn read(chain: &Path, key: &Path) -> Result<Self> {
+        let read =
+            |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        Self::parse(&read(chain)?, &read(key)?).with_context(|| {
+            let (chain, key) = (chain.display(), key.display());
+            format!("{chain} and {key} must be a certificate chain and its unencrypted key, both in PEM")
+        })
+    }
+
+    fn parse(chain: &[u8], key: &[u8]) -> Result<Self> {
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
+        let config = ServerConfig::builder_with_provider(Arc::new(full_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?;
+        Ok(Self(Arc::new(config).into()))
+    }
+}
+
+impl Site {
+    /// Off loopback, and without a certificate of the operator's, it gets one from the cluster's authority.
+    pub fn new(
+        listener: std::net::TcpListener,
+        binding: &Binding,
+        mut certificate: Option<Certificate>,
+        authority: &Authority,
+    ) -> Result<Self> {
+        let address = listener.local_addr()?;
+        let (ip, port) = (address.ip(), address.port());
+        let is_named = ip.is_unspecified() || !ip.is_loopback() && binding.advertise.is_some();
+        let reached = if is_named { binding.address(port)? } else { address.to_string() };
+        let host = reached.rsplit_once(':').map_or(&*reached, |(host, _)| host);
+        if certificate.is_none() && !ip.is_loopback() {
+            let names = [host.trim_matches(['[', ']']), "localhost", "127.0.0.1", "::1"];
+            let issued = authority.issue_for_web(names.map(String::from).into())?;
+            certificate = Some(Certificate::parse(issued.certificate.as_bytes(), issued.key.as_bytes())?);
+        }
+        let scheme = if certificate.is_some() { "https" } else { "http" };
+        Ok(Self { url: format!("{scheme}://{host}:{port}"), listener: Arc::new(listener), certificate })
+    }
+
+    /// Dropping this closes its connections.
+    pub(super) async fn serve(self, routes: Router) {
+        let mut listener = match self.listener.try_clone().and_then(TcpListener::from_std) {
+            Ok(listener) => listener,
+            Err(error) => return tracing::error!("the web server cannot start: {error}"),
+        };
+        let mut connections = JoinSet::new();
+        loop {
+            let (stream, _) = tokio::select! {
+                accepted = Listener::accept(&mut listener), if connections.len() < MAX_CONNECTIONS => accepted,
+                Some(_) = connections.join_next() => continue,
+            };
+            let (routes, certificate) = (routes.clone(), self.certificate.clone());
+            let _ = stream.set_nodelay(true);
+            connections.spawn(async move {
+                let Some(Certificate(tls)) = certificate else { return converse(stream, routes).await };
+                if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await {
+                    converse(stream, routes).await;
+                }
+            });
+        }
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEADER_BYTES);
+    if let Err(error) = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await {
+        tracing::debug!("an HTTP connection has ended: {error}");
+    }
+}

@@ -1,0 +1,101 @@
+//! What the pages show. `host/ui/types.d.ts` has the same shapes.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use nmhost_scheduler::{ApplicationReport, NodeReport, QueueReport, Scheduler};
+use serde_json::{Value, json};
+
+use crate::history::{History, Task};
+use crate::resource_manager::View;
+use crate::trust::wall_clock;
+use crate::web::access::{Bearer, Visitor};
+use crate::web::pass::Kind;
+use crate::web::request::{Parameters, parse};
+use crate::web::{Reply, Shared};
+
+const LATEST_APPLICATIONS: usize = 10;
+const TASKS_AT_ONCE: usize = 20_000;
+
+pub async fn session(Visitor(who): Visitor, State(web): State<Shared>) -> Json<Value> {
+    Json(json!({ "user": who.name, "pass": Kind::Session.issue(&web.cluster.token_of(&who)) }))
+}
+
+pub async fn cluster(Bearer(who): Bearer, State(web): State<Shared>) -> Json<Value> {
+    let mut applications = web.applications(&who).await;
+    applications.sort_by_key(|report| (report.finished_at.is_none(), report.id));
+    let latest = Vec::from_iter(applications.iter().rev().take(LATEST_APPLICATIONS).map(row));
+    let (queues, nodes) =
+        web.cluster.read(|it| (it.queues(), Vec::from_iter(it.nodes().map(|node| node.state))));
+    let tally = web.cluster.tally(Clone::clone);
+    Json(json!({
+        "now": wall_clock(),
+        "release": crate::RELEASE,
+        "usage": tally.seconds,
+        "ended": tally.ended,
+        "node_states": nodes,
+        "queues": queues,
+        "applications": latest,
+    }))
+}
+
+pub async fn nodes(Bearer(who): Bearer, State(web): State<Shared>) -> Json<Vec<NodeReport>> {
+    Json(web.cluster.in_turn(&who, async { web.cluster.read(|scheduler| scheduler.nodes().collect()) }).await)
+}
+
+pub async fn queues(Bearer(who): Bearer, State(web): State<Shared>) -> Json<Vec<QueueReport>> {
+    Json(web.cluster.in_turn(&who, async { web.cluster.read(Scheduler::queues) }).await)
+}
+
+pub async fn applications(Bearer(who): Bearer, State(web): State<Shared>) -> Reply {
+    let all = web.applications(&who).await;
+    web.answer(&who, move || Ok(all.iter().rev().map(row).collect())).await
+}
+
+fn row(report: &ApplicationReport) -> Value {
+    json!({
+        "id": report.id,
+        "name": report.name,
+        "kind": report.kind,
+        "user": report.user,
+        "queue": report.queue,
+        "state": report.state,
+        "final_status": report.final_status,
+        "progress": report.progress,
+        "submitted_at": report.submitted_at,
+        "finished_at": report.finished_at,
+        "allocated": report.allocated,
+        "waiting": report.waiting,
+    })
+}
+
+pub async fn application(Bearer(who): Bearer, State(web): State<Shared>, Path(id): Path<String>) -> Reply {
+    let shape = |view: &View, history: &History| {
+        Ok(json!({
+            "now": wall_clock(),
+            "report": view.report,
+            "containers": view.containers,
+            "submitted": view.submitted,
+            "may_kill": view.may_modify,
+            "work": history,
+            "recorded_tasks": history.tasks.len(),
+        }))
+    };
+    web.answer_from_history(&who, parse(&id)?, shape).await
+}
+
+/// Those after the first `from`, as arrays, since there are many.
+pub async fn tasks(
+    Bearer(who): Bearer,
+    State(web): State<Shared>,
+    Path(id): Path<String>,
+    query: Parameters,
+) -> Reply {
+    let from = query.get("from")?.unwrap_or(0);
+    let shape = |Task { stage, partition, attempt, executor, ended, failure, metrics }: &Task| {
+        json!([stage, partition, attempt, executor, ended, failure, metrics])
+    };
+    let page = move |_: &View, history: &History| {
+        Ok(history.tasks.iter().skip(from).take(TASKS_AT_ONCE).map(shape).collect())
+    };
+    web.answer_from_history(&who, parse(&id)?, page).await
+}

@@ -1,0 +1,108 @@
+//! What the UI shows of an application's log: the end of its output, and its profile.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+
+use axum::extract::{Path, State};
+use nmhost_protocol::{ContainerId, wire};
+use serde_json::json;
+
+use crate::messages::{LogStream, OutputChunk};
+use crate::profile::Profile;
+use crate::resource_manager::Extent;
+use crate::web::access::Bearer;
+use crate::web::request::{Parameters, parse};
+use crate::web::{Problem, Reply, Shared};
+
+const SHOWN_BYTES: usize = 512 << 10;
+const SHOWN_CHUNKS: usize = 2000;
+const MAX_FRAME: u32 = 8 << 20;
+
+/// The output after the offset `from`, which an earlier answer gave as `next`. Of much, it gives the end.
+pub async fn output(
+    Bearer(who): Bearer,
+    State(web): State<Shared>,
+    Path(id): Path<String>,
+    query: Parameters,
+) -> Reply {
+    let (from, container) = (query.get::<u64>("from")?.unwrap_or(0), query.get::<ContainerId>("container")?);
+    let mut log = web.view(&who, parse(&id)?).await?.output;
+    log.bytes.start = log.bytes.start.max(from);
+    let read = move || {
+        let mut tail = Tail::default();
+        for_each_chunk(&log, |chunk| {
+            let is_output = matches!(chunk.stream, LogStream::Stdout | LogStream::Stderr);
+            if is_output && container.is_none_or(|wanted| wanted == chunk.container) {
+                tail.push(chunk);
+            }
+        })?;
+        let chunks = tail.chunks.iter().map(|OutputChunk { container, stream, bytes, .. }| {
+            json!({ "container": container, "stream": stream, "text": String::from_utf8_lossy(bytes) })
+        });
+        Ok(json!({ "next": log.bytes.end, "is_cut": tail.is_cut, "chunks": Vec::from_iter(chunks) }))
+    };
+    web.answer(&who, read).await
+}
+
+pub async fn profile(Bearer(who): Bearer, State(web): State<Shared>, Path(id): Path<String>) -> Reply {
+    let log = web.view(&who, parse(&id)?).await?.output;
+    let read = move || {
+        let mut profile = Profile::default();
+        for_each_chunk(&log, |chunk| {
+            if chunk.stream == LogStream::Profile {
+                profile.add(&chunk.bytes);
+            }
+        })?;
+        Ok(json!(profile.spans()))
+    };
+    web.answer(&who, read).await
+}
+
+#[derive(Default)]
+struct Tail {
+    chunks: VecDeque<OutputChunk>,
+    bytes: usize,
+    is_cut: bool,
+}
+
+impl Tail {
+    fn push(&mut self, chunk: OutputChunk) {
+        self.bytes += chunk.bytes.len();
+        match self.chunks.back_mut() {
+            // A character may be split between the two.
+            Some(last)
+                if (last.container, last.stream) == (chunk.container, chunk.stream)
+                    && last.bytes.len() < SHOWN_BYTES / 4 =>
+            {
+                last.bytes.extend_from_slice(&chunk.bytes);
+            }
+            _ => self.chunks.push_back(chunk),
+        }
+        while self.chunks.len() > SHOWN_CHUNKS || self.bytes > SHOWN_BYTES && self.chunks.len() > 1 {
+            self.bytes -= self.chunks.pop_front().map_or(0, |oldest| oldest.bytes.len());
+            self.is_cut = true;
+        }
+    }
+}
+
+fn for_each_chunk(log: &Extent, mut take: impl FnMut(OutputChunk)) -> Result<(), Problem> {
+    if log.bytes.is_empty() {
+        return Ok(());
+    }
+    let mut file = File::open(&log.path)?;
+    file.seek(SeekFrom::Start(log.bytes.start))?;
+    let (mut file, mut frame) =
+        (BufReader::with_capacity(256 << 10, file).take(log.bytes.end - log.bytes.start), Vec::new());
+    let mut read_all = || {
+        while file.limit() > 0 {
+            let mut length = [0; 4];
+            file.read_exact(&mut length)?;
+            frame.resize(u32::from_le_bytes(length).min(MAX_FRAME) as usize, 0);
+            file.read_exact(&mut frame)?;
+            take(wire::decode(&frame).map_err(io::Error::other)?);
+        }
+        io::Result::Ok(())
+    };
+    read_all().map_err(|error| Problem::bad(format!("the log cannot be read from that offset: {error}")))
+}

@@ -1,0 +1,73 @@
+// An application's tasks, and what can be worked out from them and from its stages.
+
+import { get } from "./api.js";
+
+export class Tasks {
+  /** @type {Task[]} */
+  all = [];
+  /** @type {Map<number, Task[]>} */
+  #byStage = new Map();
+  #began = 0;
+
+  /** Asks only for those that are new. */
+  async load(/** @type {Application} */ { report, work, recorded_tasks }) {
+    if (work.began !== this.#began) [this.all, this.#began] = [[], work.began];
+    while (this.all.length < recorded_tasks) {
+      /** @type {TaskRow[]} */
+      const rows = await get(`applications/${report.id}/tasks?from=${this.all.length}`);
+      if (rows.length === 0) break;
+      for (const [stage, partition, attempt, executor, ended, failure, metrics] of rows) {
+        const started = ended - (metrics.run_micros ?? 0);
+        this.all.push({ stage, partition, attempt, executor, started, ended, failure, metrics });
+      }
+    }
+    this.#byStage = Map.groupBy(this.all, (task) => task.stage);
+  }
+
+  of(/** @type {number} */ stage) {
+    return this.#byStage.get(stage) ?? [];
+  }
+}
+
+/** @type {Record<string, (metrics: Metrics) => number>} */
+export const SIZES = {
+  Input: (metrics) => metrics.input_bytes ?? 0,
+  "Shuffle read": (metrics) => (metrics.shuffle_local_bytes ?? 0) + (metrics.shuffle_remote_bytes ?? 0),
+  "Shuffle write": (metrics) => metrics.shuffle_written_bytes ?? 0,
+  Spill: (metrics) => metrics.spilled_bytes ?? 0,
+  Output: (metrics) => metrics.output_bytes ?? 0,
+};
+
+export function runTime(/** @type {Metrics} */ metrics) {
+  return metrics.run_micros ?? 0;
+}
+
+/** That measure of the tasks that succeeded, in rising order. */
+export function sorted(/** @type {Task[]} */ tasks, /** @type {(metrics: Metrics) => number} */ measure) {
+  const succeeded = tasks.filter((task) => task.failure === null);
+  return Float64Array.from(succeeded, (task) => measure(task.metrics)).sort();
+}
+
+export function quantile(/** @type {Float64Array} */ values, /** @type {number} */ part) {
+  return values[Math.floor(part * (values.length - 1))] ?? 0;
+}
+
+/** When the application ended, or else now, in microseconds. */
+export function lastMoment(/** @type {Application} */ { report, now }) {
+  return 1000 * (report.finished_at ?? now);
+}
+
+export function statusOf(/** @type {Stage | Job} */ part, /** @type {Application} */ { report }) {
+  if (part.failure !== null) return "FAILED";
+  if (part.ended !== null) return "SUCCEEDED";
+  return report.finished_at === null ? "RUNNING" : "KILLED";
+}
+
+export function durationOf(/** @type {Stage | Job} */ part, /** @type {Application} */ application) {
+  return (part.ended ?? lastMoment(application)) - part.started;
+}
+
+/** The class that gives a stage its colour, the same in every chart. */
+export function hue(/** @type {number | string} */ stage) {
+  return `hue${Number(stage) % 6}`;
+}

@@ -1,0 +1,104 @@
+// What all of an application's pages have: its heading, the kill button, and the tabs.
+
+import { get, kill } from "../../lib/api.js";
+import { h, redraw, refresh } from "../../lib/dom.js";
+import { moment, span } from "../../lib/format.js";
+import { lastMoment } from "../../lib/tasks.js";
+import { badge } from "../../lib/widgets.js";
+import { applicationStatus } from "../applications.js";
+import { containers } from "./containers.js";
+import { logs } from "./logs.js";
+import { overview } from "./overview.js";
+import { profile } from "./profile.js";
+import { settings } from "./settings.js";
+import { stage } from "./stage.js";
+
+/** @type {Map<string, {title: string, make: (detail: string) => Tab}>} */
+const TABS = new Map([
+  ["", { title: "Overview", make: overview }],
+  ["containers", { title: "Containers", make: containers }],
+  ["logs", { title: "Logs", make: logs }],
+  ["profile", { title: "Profile", make: profile }],
+  ["settings", { title: "Settings", make: settings }],
+]);
+
+/** @returns {Page | undefined} */
+export function application(
+  /** @type {string} */ id,
+  /** @type {string} */ name,
+  /** @type {string} */ detail,
+) {
+  const tab = name === "stage" ? stage(detail) : TABS.get(name)?.make(detail);
+  if (!tab) return undefined;
+  /** @type {Application} */
+  let data;
+  let killRefusal = "";
+
+  const confirmKill = () => {
+    const dialog = /** @type {HTMLDialogElement} */ (h("dialog.card", { "aria-labelledby": "question" }));
+    const proceed = () => {
+      dialog.close();
+      kill(id).then(refresh, (/** @type {Error} */ error) => {
+        killRefusal = `It could not be killed: ${error.message}`;
+        redraw();
+      });
+    };
+    dialog.append(
+      h("h2", { id: "question" }, `Kill ${data.report.name}?`),
+      h("p.muted", {}, "Its containers stop at once, and output that is not yet published is dropped."),
+      h(
+        "div.buttons",
+        {},
+        h("button", { type: "button", onclick: () => dialog.close() }, "Keep it running"),
+        h("button.danger", { type: "button", onclick: proceed }, "Kill it"),
+      ),
+    );
+    dialog.onclose = () => dialog.remove();
+    document.body.append(dialog);
+    dialog.showModal();
+  };
+
+  const tabs = () =>
+    [...TABS].map(([path, { title }]) => {
+      const href = `/cluster/app/${id}${path && `/${path}`}`;
+      return h("a", { href, "aria-current": path === name && "page" }, title);
+    });
+
+  return {
+    title: () => data.report.name,
+    async load() {
+      /** @type {Application} */
+      const fresh = await get(`applications/${id}`);
+      await tab.load?.(fresh);
+      data = fresh;
+      return data.report.finished_at === null;
+    },
+    view() {
+      const { report } = data;
+      const about = [
+        report.id,
+        `${report.user} in ${report.queue}`,
+        `submitted ${moment(report.submitted_at)}`,
+        span(lastMoment(data) - 1000 * report.submitted_at),
+      ];
+      const title = h("div.title", {}, h("h1", {}, report.name), badge(applicationStatus(report)));
+      const killable = data.may_kill && report.exit === null;
+      return [
+        h(
+          "div.heading",
+          {},
+          h("div", {}, title, h("p.muted", {}, about.join("  ·  "))),
+          killable && h("button.danger", { type: "button", onclick: confirmKill }, "Kill"),
+        ),
+        h(
+          "nav.tabs",
+          { "aria-label": "Application" },
+          tabs(),
+          name === "stage" && h("span", { "aria-current": "page" }, `Stage ${detail}`),
+        ),
+        killRefusal && h("div.notice.bad", { role: "alert", "data-key": "refusal" }, killRefusal),
+        tab.view(data),
+      ];
+    },
+  };
+}
