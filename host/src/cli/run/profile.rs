@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nmhost_protocol::ApplicationId;
@@ -9,6 +10,9 @@ use nmhost_protocol::ApplicationId;
 use crate::client::{Client, Console};
 use crate::messages::{LogStream, Update};
 use crate::profile::Profile;
+
+/// Ctrl-C has no effect by then, so a cluster that has gone is not waited for.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Finds out before the job runs, and leaves what is there as it is.
 pub fn check_writable(file: &Path) -> Result<()> {
@@ -28,8 +32,8 @@ pub async fn save(
     file: &Path,
     console: &Console,
 ) -> Result<()> {
-    let (mut log, mut profile) = (client.logs(id, false, false).await?, Profile::default());
-    while let Update::Output(chunk) = log.reply().await? {
+    let (mut log, mut profile) = (in_time(client.logs(id, false, false)).await?, Profile::default());
+    while let Update::Output(chunk) = in_time(log.reply()).await? {
         if chunk.stream == LogStream::Profile {
             profile.add(&chunk.bytes);
         }
@@ -44,4 +48,9 @@ pub async fn save(
         millis => format!("the profile of {millis} ms of tasks is in {}", file.display()),
     });
     Ok(())
+}
+
+async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, answer).await;
+    answer.context("the cluster does not send the profile; the application's page in `nmhost ui` has it")?
 }
