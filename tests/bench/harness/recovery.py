@@ -93,7 +93,9 @@ def lost_node(bench: Bench) -> Iterator[Line]:
             options = ("--cores", 1, "--export", data.DATA, "--export-rw", bench.scratch)
             nodes = {name: daemons.node(name, *options) for name in ("a", "b", "c")}
             # The first compiles the module on each node.
-            own = [bench.example(daemons.cluster, "sort", options=THREE_EXECUTORS).seconds for _ in range(2)][1]
+            own = [bench.example(daemons.cluster, "sort", options=THREE_EXECUTORS).seconds for _ in range(2)][
+                1
+            ]
             job = pool.submit(bench.example, daemons.cluster, "sort", options=THREE_EXECUTORS)
             time.sleep(own / 2)
             home = daemons.masters_node()
@@ -111,4 +113,6 @@ def lost_node(bench: Bench) -> Iterator[Line]:
         runs = [once(has_master) for _ in range(bench.repeats)]
         cost, own, noticed = (statistics.median(column) for column in zip(*runs, strict=True))
         check = f"right; alone {seconds(own)}, noticed in {seconds(noticed)}"
-        yield Line(f"sort, cost of losing {name} halfway", cost, Peer("limit", own + noticed), check, within=1)
+        yield Line(
+            f"sort, cost of losing {name} halfway", cost, Peer("limit", own + noticed), check, within=1
+        )
