@@ -141,6 +141,8 @@ pub enum NodeCommand {
     CloseAttempt(AttemptId),
     TellMaster(AttemptId, FromResourceManager),
     ForgetExits(Vec<ContainerId>),
+    /// That node has left the cluster, so nothing should wait for it any longer.
+    HangUp(NodeId),
     /// All of them. It comes first, and again at each change.
     Revocations(Revocations),
     /// Answers [`NodeNews::CatchUp`], after every command that was decided before it.

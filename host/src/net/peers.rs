@@ -62,6 +62,17 @@ impl Peers {
         .await
     }
 
+    /// Fails whatever is being read from the node, which would otherwise wait for a timeout.
+    pub fn hang_up(&self, node: &NodeId) {
+        for lane in [Lane::Control, Lane::Bulk] {
+            let Some(slot) = self.to_nodes.lock().remove(&(node.clone(), lane)) else { continue };
+            // Whoever is connecting just now holds the slot, and goes first.
+            tokio::spawn(async move {
+                slot.lock().await.iter().for_each(|it| it.close(0u32.into(), b"it has left the cluster"));
+            });
+        }
+    }
+
     pub async fn request_of_node(
         &self,
         node: &NodeId,

@@ -138,6 +138,7 @@ impl Node {
             }
             NodeCommand::CloseAttempt(attempt) => self.close_attempt(attempt),
             NodeCommand::Revocations(revocations) => self.gate.set(revocations),
+            NodeCommand::HangUp(node) => self.peers.hang_up(&node),
             NodeCommand::ForgetExits(_) | NodeCommand::CaughtUp => {}
         }
     }

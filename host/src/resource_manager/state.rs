@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nmhost_protocol::{ApplicationId, NodeId};
-use nmhost_scheduler::{Action, Event, Policy, Scheduler, Time};
+use nmhost_scheduler::{Action, Change, Event, Policy, Scheduler, Time};
 use tokio::sync::oneshot;
 
 use super::application::{Application, Belongings};
@@ -124,7 +124,14 @@ impl ResourceManager {
                 Action::Store(change) if change.can_lag() => {
                     state.journal.write_behind(|| records::of_scheduler(&change))
                 }
-                Action::Store(change) => state.journal.write(|| records::of_scheduler(&change)),
+                Action::Store(change) => {
+                    state.journal.write(|| records::of_scheduler(&change));
+                    if let Change::Node(gone, None) = change {
+                        for node in Vec::from_iter(state.links.keys().cloned()) {
+                            state.command(&node, NodeCommand::HangUp(gone.clone()));
+                        }
+                    }
+                }
                 Action::OpenAttempt { node, attempt, master_node } => {
                     let Some(Belongings { spec, secret, .. }) = state.belongings.get(&attempt.application)
                     else {

@@ -93,9 +93,8 @@ def lost_node(bench: Bench) -> Iterator[Line]:
             options = ("--cores", 1, "--export", data.DATA, "--export-rw", bench.scratch)
             nodes = {name: daemons.node(name, *options) for name in ("a", "b", "c")}
             # The first compiles the module on each node.
-            own = [bench.example(daemons.cluster, "sort", options=THREE_EXECUTORS).seconds for _ in range(2)][
-                1
-            ]
+            bench.example(daemons.cluster, "sort", options=THREE_EXECUTORS)
+            own = bench.example(daemons.cluster, "sort", options=THREE_EXECUTORS).seconds
             job = pool.submit(bench.example, daemons.cluster, "sort", options=THREE_EXECUTORS)
             time.sleep(own / 2)
             home = daemons.masters_node()
