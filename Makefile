@@ -6,6 +6,7 @@ HOSTS := -p nmhost -p nmhost-runtime -p nmhost-scheduler -p nmhost-protocol -p n
 GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-sessions --features nmhost-sdk/parquet
 TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job
 SUITE := -p nmhost-suite
+SIMULATION := -p nmhost-simulation
 
 LINTERS := target/linters
 ANALYSTS := target/analysts
@@ -24,6 +25,7 @@ test: wasip1 wasip2 seaweedfs etcd
 	cargo build --locked --all-targets
 	cargo test --locked
 	cargo test --locked $(GUESTS)
+	cargo run --locked $(SIMULATION) -- 500
 	cargo test --locked $(SUITE)
 	$(MAKE) test-formats
 	$(MAKE) test-web
@@ -40,13 +42,25 @@ test-web: wasip1 promtool
 	  echo "WARNING: yarn-api-client and Playwright could not be installed, so the web server is NOT TESTED with them" >&2; \
 	  test -z "$$CI"; fi
 
+# The long forms of two tests: see docs/recovery.md.
+.PHONY: simulate chaos
+SEEDS ?= 100000
+RUNS ?= 200
+simulate:
+	cargo run --locked --profile simulation $(SIMULATION) -- $(SEEDS)
+	tests/simulation/mutate
+
+chaos: wasip1
+	$(if $(NMHOST),,cargo build --locked --all-targets)
+	NMHOST_CHAOS=$(RUNS) cargo test --locked $(SUITE) chaos:: -- --nocapture
+
 bench: release etcd
 	tests/bench/run
 
 lint: wasip1 $(LINTERS)/installed $(UI_LINTERS)/installed
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets $(HOSTS) -p nmhost-fuzz -- -D warnings
-	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) -- -D warnings
+	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) $(SIMULATION) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(LINTERS)/bin/ruff check tests
 	$(LINTERS)/bin/ruff format --check tests

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{Error, Result};
-use crate::messages::{RddId, Update};
+use crate::messages::{RddId, Source, TaskId, Update, is_among};
 use crate::task::scope::Scope;
 use crate::{Data, codec, driver, task};
 
@@ -71,7 +71,7 @@ impl<T: Data + Clone> Accumulator<T> {
     pub fn value(&self) -> Result<T> {
         let updates = driver::with(|driver| Ok(driver.ledger.0.get(&self.0.id).cloned()))?;
         let own = self.0.own.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        updates.unwrap_or_default().into_values().try_fold(own, |sum, (_, bytes)| {
+        updates.unwrap_or_default().into_values().try_fold(own, |sum, (_, _, bytes)| {
             Ok((self.0.merge)(sum, codec::decode(&mut &bytes[..]).map_err(Error::new)?))
         })
     }
@@ -83,20 +83,26 @@ impl<T> Drop for Shared<T> {
     }
 }
 
-/// The driver's record: for each accumulator, the additions of each partition and their sum.
+/// The driver's record: for each accumulator and partition, the task that counts, its additions and their sum.
 #[derive(Default)]
 pub struct Ledger(BTreeMap<u32, Partitions>);
 
-type Partitions = BTreeMap<(RddId, u32), (u64, Vec<u8>)>;
+type Partitions = BTreeMap<(RddId, u32), (TaskId, u64, Vec<u8>)>;
 
-impl Ledger {
+impl driver::Accounts for Ledger {
     /// `take` computes only part of a partition, so the computation that added most is the one that counts.
-    pub fn enter(&mut self, Update { accumulator, rdd, partition, additions, value }: Update) {
+    fn enter(&mut self, task: TaskId, Update { accumulator, rdd, partition, additions, value }: Update) {
         if let Some(partitions) = self.0.get_mut(&accumulator) {
             let entry = partitions.entry((rdd, partition)).or_default();
-            if additions >= entry.0 {
-                *entry = (additions, value.into_vec());
+            if additions > entry.1 {
+                *entry = (task, additions, value.into_vec());
             }
+        }
+    }
+
+    fn void(&mut self, tasks: &[Source]) {
+        for partitions in self.0.values_mut() {
+            partitions.retain(|_, (task, ..)| !is_among(*task, tasks));
         }
     }
 }

@@ -25,13 +25,20 @@ pub enum FromDriver {
     Start,
     /// Comes before the first job that needs these stages.
     Define(Vec<StagePlan>),
+    /// Passes on what an earlier master said in [`ToDriver::Delivered`].
+    Delivered(RddId, Checksums),
     Submit(Box<JobPlan>),
     Cancel(RddId),
     /// Frees a stage's blocks. They are made again if they are needed.
     Unpersist(RddId),
     /// No job will need these stages again.
     Forget(Vec<RddId>),
+    /// The driver will keep blocks that the master does not know of, so no node may be given up for a drain.
+    Stay,
 }
+
+/// Of the block that each of a stage's partitions last made.
+pub type Checksums = Vec<Option<u32>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobPlan {
@@ -75,6 +82,10 @@ pub struct Need {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToDriver {
     Ready,
+    /// A result has used this stage, so it must come out the same under a later master.
+    Delivered(RddId, Checksums),
+    /// What these tasks added to accumulators no longer counts.
+    Void(Vec<Source>),
     /// A job's news so far, and last of all how it ended.
     News {
         job: RddId,
@@ -87,7 +98,8 @@ pub enum ToDriver {
 pub struct News {
     /// By partition. A later one replaces an earlier.
     pub results: Vec<(u32, Records)>,
-    pub updates: Vec<Update>,
+    /// Each with the task that made it.
+    pub updates: Vec<(TaskId, Update)>,
 }
 
 /// What one computation of one partition added to an accumulator.
@@ -142,6 +154,12 @@ pub struct TaskOrder {
 
 /// A stage, and one of its partitions or all.
 pub type Source = (RddId, Option<u32>);
+/// A stage, and one of its partitions.
+pub type TaskId = (RddId, u32);
+
+pub fn is_among((stage, partition): TaskId, sources: &[Source]) -> bool {
+    sources.contains(&(stage, None)) || sources.contains(&(stage, Some(partition)))
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TaskReport {
@@ -179,6 +197,8 @@ pub enum Failure {
     /// An input must be made again.
     Fetch {
         block: BlockId,
+        /// Its node is out of reach.
+        whole_node: bool,
         message: String,
     },
     /// Another attempt may do better.

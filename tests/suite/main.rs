@@ -5,7 +5,9 @@
 
 mod attempts;
 mod bad_input;
+mod chaos;
 mod closures;
+mod commit;
 mod confinement;
 mod daemons;
 mod failures;
@@ -14,6 +16,7 @@ mod hostile_masters;
 mod jobs;
 mod kill;
 mod limits;
+mod lineage;
 mod localization;
 mod nodes;
 mod operators;

@@ -227,7 +227,7 @@ pub struct FileInfo {
     pub bytes: u64,
 }
 
-/// Work on an output folder. One that is neither published nor aborted goes with its attempt.
+/// Work that takes a while. An output that is neither published nor aborted goes with its attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Operation {
     /// Gives [`Reply::Output`], or refuses a path that exists.
@@ -240,12 +240,22 @@ pub enum Operation {
         path: String,
         inputs: Vec<String>,
     },
-    /// Makes the folder appear with these files under these names, and `_SUCCESS`.
+    /// As `CreateOutput`, but what this same application has published at the path is replaced.
+    RedoOutput {
+        path: String,
+    },
+    /// Makes the folder appear with these files under these names, and `_SUCCESS`. Once the attempt has
+    /// been given up, it is neither done nor answered.
     Publish {
         output: Output,
         files: Vec<(String, Staged)>,
     },
     Abort(Output),
+    /// Gives [`Reply::Block`], a copy on another of the attempt's nodes.
+    CopyBlock {
+        block: BlockId,
+        to: NodeId,
+    },
 }
 
 /// An output folder in the making.
@@ -265,7 +275,7 @@ pub struct Staged(pub String);
 pub struct HostError {
     pub kind: ErrorKind,
     pub message: String,
-    /// Which block, for [`ErrorKind::BlockLost`].
+    /// Which block, for [`ErrorKind::BlockLost`] and [`ErrorKind::NodeLost`].
     pub block: Option<BlockId>,
 }
 
@@ -277,8 +287,10 @@ pub enum ErrorKind {
     Denied,
     NotFound,
     AlreadyExists,
-    /// A block is missing, damaged or out of reach. Making it again helps.
+    /// A block is missing or damaged. Making it again helps.
     BlockLost,
+    /// A block's node is out of reach, and so are its other blocks.
+    NodeLost,
     /// Storage failed. Trying again may help.
     Io,
     /// A kind from a later release.

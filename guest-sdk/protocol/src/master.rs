@@ -47,10 +47,13 @@ pub struct Locality {
     pub racks: Vec<String>,
     /// Wait for the named hosts and racks, and take nothing else.
     pub strict: bool,
+    /// Nodes to take only if no other has room.
+    #[serde(default)]
+    pub avoid: Vec<NodeId>,
 }
 
 impl Locality {
-    /// The most hosts and racks that one ask may name.
+    /// The most hosts and racks that one ask may name, and the most nodes that it may avoid.
     pub const MAX_NAMES: usize = 64;
 }
 

@@ -28,6 +28,16 @@ pub const DEFAULT_PARALLELISM: &str = "spark.default.parallelism";
 pub const MAX_RESULT_SIZE: &str = "spark.driver.maxResultSize";
 pub const TASK_MAX_FAILURES: &str = "spark.task.maxFailures";
 pub const EXECUTOR_MAX_FAILURES: &str = "spark.executor.maxNumFailures";
+pub const STAGE_MAX_ATTEMPTS: &str = "spark.stage.maxConsecutiveAttempts";
+pub const EXCLUDE_ON_FAILURE: &str = "spark.excludeOnFailure.enabled";
+/// A bare number is milliseconds, as for the durations of speculation.
+pub const EXCLUSION_TIMEOUT: &str = "spark.excludeOnFailure.timeout";
+pub const SPECULATION: &str = "spark.speculation";
+pub const SPECULATION_INTERVAL: &str = "spark.speculation.interval";
+pub const SPECULATION_QUANTILE: &str = "spark.speculation.quantile";
+pub const SPECULATION_MULTIPLIER: &str = "spark.speculation.multiplier";
+pub const SPECULATION_MIN_RUNTIME: &str = "spark.speculation.minTaskRuntime";
+pub const SPECULATION_THRESHOLD: &str = "spark.speculation.task.duration.threshold";
 /// How long a cluster-mode `main` may take to make its context. A bare number is milliseconds.
 pub const CONTEXT_WAIT: &str = "spark.yarn.am.waitTime";
 /// The longest that a task waits for the node, and then the rack, that has its data. A bare number is
@@ -99,7 +109,7 @@ impl Settings {
 
     pub fn locality(&self) -> Result<Locality, BadSetting> {
         let strict = self.flag(STRICT_PLACEMENT)?.unwrap_or(false);
-        Ok(Locality { hosts: self.list(HOSTS), racks: self.list(RACKS), strict })
+        Ok(Locality { hosts: self.list(HOSTS), racks: self.list(RACKS), strict, avoid: Vec::new() })
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>, BadSetting> {

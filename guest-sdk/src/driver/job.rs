@@ -8,12 +8,13 @@ use std::time::Duration;
 use nmhost_protocol::abi::{ErrorKind, Operation};
 use nmhost_protocol::units::GIB;
 
+use super::link::{Inbox, free};
 use super::plan::{Plan, plan};
 use super::registry::Snapshot;
-use super::{Inbox, free, with};
+use super::with;
 use crate::blocks::{Frames, HEADER};
 use crate::error::{Error, Result, result_too_large};
-use crate::messages::{FromDriver, JobPlan, Records};
+use crate::messages::{JobPlan, Records};
 use crate::rdd::Node;
 use crate::{Data, codec, heap};
 
@@ -60,21 +61,13 @@ impl<'a> Action<'a> {
         let Self { last, partitions, output, max_result_bytes } = self;
         last.defect.clone().map_or(Ok(()), Err)?;
         let Plan { last: stage, earlier, stages } =
-            with(|driver| plan(&last, partitions.clone(), &driver.defined).map_err(Error::new))?;
+            with(|driver| plan(&last, partitions.clone(), &driver.link.defined).map_err(Error::new))?;
         let snapshot = Snapshot::take(last.id, stages)?;
         with(|driver| {
-            driver.defined.extend(earlier.iter().map(|stage| stage.id));
-            earlier.chunks(1024).try_for_each(|stages| driver.send(&FromDriver::Define(stages.into())))?;
-            driver.send(&FromDriver::Submit(Box::new(JobPlan {
-                stage,
-                partitions,
-                snapshot: snapshot.id,
-                snapshot_size: snapshot.size,
-                output,
-                max_result_bytes,
-            })))?;
-            driver.jobs.insert(last.id, Inbox::default());
-            Ok(())
+            let output = output.map(|operation| driver.allow_for_earlier_run(operation));
+            let (snapshot, snapshot_size) = (snapshot.id, snapshot.size);
+            let plan = JobPlan { stage, partitions, snapshot, snapshot_size, output, max_result_bytes };
+            driver.link.submit(plan, earlier)
         })?;
         Ok(Running { snapshot })
     }
@@ -85,7 +78,7 @@ impl Running<'_> {
         let job = self.snapshot.last_stage().id;
         let running = with(|driver| {
             driver.listen(Some(Duration::ZERO))?;
-            Ok(driver.jobs.get(&job).is_some_and(|inbox| inbox.end.is_none()))
+            Ok(driver.link.is_running(job))
         });
         !running.unwrap_or(false)
     }
@@ -126,12 +119,12 @@ impl Running<'_> {
     pub fn finish(&self) -> Result<Results> {
         let last = self.snapshot.last_stage();
         let inbox = with(|driver| {
-            while driver.jobs.get(&last.id).is_some_and(|inbox| inbox.end.is_none()) {
+            while driver.link.is_running(last.id) {
                 driver.listen(None)?;
             }
-            driver.jobs.remove(&last.id).ok_or_else(|| Error::new("its cluster has ended"))
+            driver.link.jobs.remove(&last.id).ok_or_else(|| Error::new("its cluster has ended"))
         });
-        let Inbox { results, end } = inbox.map_err(|why| failed(last, why))?;
+        let Inbox { results, end, .. } = inbox.map_err(|why| failed(last, why))?;
         let results = Results(results);
         end.transpose().map_err(|why| failed(last, why))?;
         Ok(results)
@@ -141,10 +134,7 @@ impl Running<'_> {
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         let job = self.snapshot.last_stage().id;
-        let open = with(|driver| {
-            driver.jobs.contains_key(&job).then(|| driver.send(&FromDriver::Cancel(job))).transpose()
-        });
-        if let Ok(Some(())) = open {
+        if let Ok(true) = with(|driver| driver.link.cancel(job)) {
             let _ = self.finish();
         }
     }
@@ -182,7 +172,7 @@ fn pull<T: Data>(records: &Records, into: &mut Vec<T>, room: &Room) -> Result<()
     };
     let Some(block) = &records.block else { return decode(records.inline.get(HEADER..).unwrap_or_default()) };
     let unread = |error: nmhost_protocol::abi::HostError| match error.kind {
-        ErrorKind::BlockLost => Unread::Lost(error.message),
+        ErrorKind::BlockLost | ErrorKind::NodeLost => Unread::Lost(error.message),
         _ => Unread::Other(error.message),
     };
     let mut frames = Frames::open(vec![block.id.clone()], 0).map_err(unread)?;

@@ -1,22 +1,24 @@
-//! The driver's link to its master. Actions are planned, sent and awaited here.
+//! The driver. Actions are planned, sent and awaited here.
 
 mod defaults;
 mod job;
+mod link;
 mod plan;
 pub mod registry;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use nmhost_protocol::abi::{Address, Event, Handle, Surroundings};
-use nmhost_protocol::wire;
+use nmhost_protocol::abi::{Operation, Surroundings};
 
 use self::defaults::Defaults;
 pub use self::job::{Action, Results, Running};
+pub use self::link::Accounts;
+use self::link::Link;
 use crate::accumulator::Ledger;
 use crate::error::{Error, Result};
-use crate::messages::{FromDriver, RddId, Records, ToDriver};
+use crate::messages::RddId;
 use crate::{sys, task};
 
 thread_local! {
@@ -25,25 +27,15 @@ thread_local! {
 }
 
 pub struct Driver {
-    master: Handle,
+    link: Link,
     pub surroundings: Surroundings,
     pub defaults: Defaults,
     pub checkpoint_dir: Option<std::path::PathBuf>,
-    ready: bool,
-    /// Why the master cannot be reached, once it cannot.
-    lost: Option<Error>,
-    /// The stages that the master knows.
-    defined: BTreeSet<RddId>,
-    jobs: BTreeMap<RddId, Inbox>,
+    /// The folders that this run of `main` has saved to, if an earlier run may have been there too.
+    saved: BTreeSet<String>,
     pub ledger: Ledger,
     #[cfg(not(target_family = "wasm"))]
     _cluster: sys::native::Guard,
-}
-
-#[derive(Default)]
-struct Inbox {
-    results: BTreeMap<u32, Records>,
-    end: Option<Result<(), String>>,
 }
 
 /// Wakes the master unless that was done before, and waits for executors.
@@ -56,7 +48,7 @@ pub fn connect() -> Result<()> {
         start_in_process(Default::default())?;
     }
     with(|driver| {
-        while !driver.ready {
+        while !driver.link.ready {
             driver.listen(None)?;
         }
         Ok(())
@@ -92,15 +84,17 @@ pub fn with<R>(action: impl FnOnce(&mut Driver) -> Result<R>) -> Result<R> {
 }
 
 /// Frees the blocks of stages whose RDDs are gone.
-pub fn forget(mut stages: Vec<RddId>) {
-    let _ = with(|driver| {
-        stages.retain(|stage| driver.defined.remove(stage));
-        stages.chunks(1 << 16).try_for_each(|stages| driver.send(&FromDriver::Forget(stages.into())))
-    });
+pub fn forget(stages: Vec<RddId>) {
+    let _ = with(|driver| driver.link.forget(stages));
 }
 
 pub fn unpersist(stage: RddId) {
-    let _ = with(|driver| driver.send(&FromDriver::Unpersist(stage)));
+    let _ = with(|driver| driver.link.unpersist(stage));
+}
+
+/// Keeps the application's nodes from being drained, for blocks that cannot be computed again.
+pub fn stay() -> Result<()> {
+    with(|driver| driver.link.stay())
 }
 
 impl Driver {
@@ -108,65 +102,32 @@ impl Driver {
         crate::fork::report_panics();
         task::draws::secret();
         let surroundings = sys::describe().map_err(Error::host)?;
-        let driver = Self {
+        Ok(Self {
             defaults: Defaults::read(&surroundings).map_err(Error::new)?,
-            master: sys::connect(Address::Master).map_err(Error::host)?,
+            link: Link::open()?,
             checkpoint_dir: None,
             surroundings,
-            ready: false,
-            lost: None,
-            defined: BTreeSet::new(),
-            jobs: BTreeMap::new(),
+            saved: BTreeSet::new(),
             ledger: Ledger::default(),
             #[cfg(not(target_family = "wasm"))]
             _cluster,
-        };
-        driver.send(&FromDriver::Start)?;
-        Ok(driver)
+        })
     }
 
-    fn send(&self, message: &FromDriver) -> Result<()> {
-        self.lost.clone().map_or(Ok(()), Err)?;
-        sys::send(self.master, message).map_err(Error::host)
-    }
-
-    /// Waits for the master's next news, and files it.
     fn listen(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.lost.clone().map_or(Ok(()), Err)?;
-        for event in sys::wait(timeout).map_err(Error::host)? {
-            match event {
-                Event::Message { channel, message } if channel == self.master => {
-                    self.file(wire::decode(&message).map_err(Error::new)?);
-                }
-                Event::Closed { channel, error } if channel == self.master => {
-                    let why = error.unwrap_or_else(|| "it has ended".into());
-                    self.lost =
-                        Some(Error::new(format_args!("the driver lost its ApplicationMaster: {why}")));
-                }
-                _ => {}
+        self.link.listen(timeout, &mut self.ledger)
+    }
+
+    /// When `main` runs again, its first save to a folder may replace what its earlier run put there.
+    fn allow_for_earlier_run(&mut self, operation: Operation) -> Operation {
+        let runs_again = self.surroundings.container.is_some() && self.surroundings.attempt.number > 1;
+        match &operation {
+            Operation::CreateOutput { path } | Operation::ReplaceOutput { path, .. }
+                if runs_again && self.saved.insert(path.clone()) =>
+            {
+                link::redo(operation)
             }
+            _ => operation,
         }
-        Ok(())
-    }
-
-    fn file(&mut self, message: ToDriver) {
-        let ToDriver::News { job, news, end } = message else { return self.ready = true };
-        news.updates.into_iter().for_each(|update| self.ledger.enter(update));
-        if let Some(inbox) = self.jobs.get_mut(&job) {
-            free(
-                news.results
-                    .into_iter()
-                    .filter_map(|(partition, records)| inbox.results.insert(partition, records)),
-            );
-            inbox.end = end;
-        }
-    }
-}
-
-fn free(results: impl IntoIterator<Item = Records>) {
-    let blocks = Vec::from_iter(results.into_iter().filter_map(|records| Some(records.block?.id)));
-    if !blocks.is_empty() {
-        // They go with the application at the latest.
-        let _ = sys::drop_blocks(blocks);
     }
 }

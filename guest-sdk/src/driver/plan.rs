@@ -3,7 +3,7 @@
 //! Nothing here recurses, and the walk stops at stages that the master already knows, so an action costs
 //! the same however many came before it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,13 +24,13 @@ pub struct Plan<'a> {
 pub fn plan<'a>(
     last: &Arc<Node<'a>>,
     partitions: Range<u32>,
-    known: &BTreeSet<RddId>,
+    known: &BTreeMap<RddId, StagePlan>,
 ) -> Result<Plan<'a>, String> {
     let mut stages = Stages::from([(last.id, last.clone())]);
     let (mut earlier, mut met) = (Vec::new(), Vec::new());
     let last = plan_stage(last, partitions, &mut met)?;
     while let Some(node) = met.pop() {
-        if !known.contains(&node.id) && stages.insert(node.id, node.clone()).is_none() {
+        if !known.contains_key(&node.id) && stages.insert(node.id, node.clone()).is_none() {
             earlier.push(plan_stage(node, 0..node.partitions, &mut met)?);
         }
     }

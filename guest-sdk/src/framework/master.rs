@@ -26,6 +26,7 @@ pub struct ApplicationMaster {
     failed: BTreeMap<ContainerId, Exit>,
     asks: Asks,
     releases: Vec<ContainerId>,
+    vacated: Vec<NodeId>,
     progress: Option<f32>,
     inputs: VecDeque<Input>,
 }
@@ -47,6 +48,7 @@ impl ApplicationMaster {
             failed: BTreeMap::new(),
             asks: Asks::default(),
             releases: Vec::new(),
+            vacated: Vec::new(),
             progress: None,
             inputs: VecDeque::new(),
         };
@@ -115,6 +117,11 @@ impl ApplicationMaster {
         self.releases.push(container);
     }
 
+    /// Says that the application needs nothing of a draining node any more.
+    pub fn vacate(&mut self, node: NodeId) {
+        self.vacated.push(node);
+    }
+
     /// How much of the work is done, from 0 to 1.
     pub fn report_progress(&mut self, fraction: f32) {
         self.progress = Some(fraction);
@@ -148,12 +155,16 @@ impl ApplicationMaster {
     pub fn unregister(mut self, exit: Exit) -> ! {
         let _ = std::io::stdout().flush();
         let code = exit.code;
-        self.asks = Asks::default();
         // To exit at once would race with the message, and could be taken for a crash.
-        if self.flush().and_then(|()| self.tell(ToResourceManager::Unregister(exit))).is_ok() {
+        if self.tell_outcome(exit).is_ok() {
             while self.next_input(None).is_ok() {}
         }
         std::process::exit(code)
+    }
+
+    pub(crate) fn tell_outcome(&mut self, exit: Exit) -> Result<(), Error> {
+        self.asks = Asks::default();
+        self.flush().and_then(|()| self.tell(ToResourceManager::Unregister(exit)))
     }
 
     /// Gives the next thing that has happened, or `None` once the deadline has passed.
@@ -182,6 +193,9 @@ impl ApplicationMaster {
         if !self.releases.is_empty() {
             let releases = std::mem::take(&mut self.releases);
             self.tell(ToResourceManager::Release(releases))?;
+        }
+        for node in std::mem::take(&mut self.vacated) {
+            self.tell(ToResourceManager::Vacated(node))?;
         }
         self.progress.take().map_or(Ok(()), |fraction| self.tell(ToResourceManager::Progress(fraction)))
     }
@@ -238,9 +252,18 @@ impl ApplicationMaster {
                     containers.into_iter().map(|container| Event::Preempting { container, within });
                 self.inputs.extend(warnings.map(Input::Cluster));
             }
-            FromResourceManager::Draining { .. }
-            | FromResourceManager::Resumed { .. }
-            | FromResourceManager::NodeLost { .. } => {}
+            FromResourceManager::Draining { node, within } => {
+                let within = Duration::from_millis(within);
+                self.inputs.push_back(Input::Cluster(Event::Draining { node, within }));
+            }
+            FromResourceManager::Resumed { node } => {
+                self.inputs.push_back(Input::Cluster(Event::Resumed { node }))
+            }
+            FromResourceManager::NodeLost { node } => {
+                // If it comes back, starts must not go down the channel to its earlier life.
+                self.nodes.remove(&node).into_iter().for_each(sys::close);
+                self.inputs.push_back(Input::Cluster(Event::NodeLost { node }));
+            }
             FromResourceManager::Refused { ask, reason } => {
                 if let Some(resources) = self.asks.handle_refusal(ask) {
                     self.inputs.push_back(Input::Cluster(Event::Refused { resources, reason }));

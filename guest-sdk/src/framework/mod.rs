@@ -30,6 +30,13 @@ pub enum Event {
     Preempting { container: ContainerId, within: Duration },
     /// The cluster will never grant what is still asked for of this size.
     Refused { resources: Resources, reason: String },
+    /// An operator wants the node empty. What still runs there after `within` is stopped. Move what you can,
+    /// and then [vacate](ApplicationMaster::vacate) it.
+    Draining { node: NodeId, within: Duration },
+    /// The node is no longer being drained.
+    Resumed { node: NodeId },
+    /// The node has gone, with all that the application kept there. Its containers complete too.
+    NodeLost { node: NodeId },
 }
 
 /// What a master within this crate waits for.

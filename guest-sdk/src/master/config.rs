@@ -20,6 +20,13 @@ pub struct Config {
     pub executor_size: Resources,
     pub max_task_failures: u32,
     pub max_executor_failures: u32,
+    /// How often one input may be lost while one stage tries to read it.
+    pub max_losses: u32,
+    /// How long a bad node is avoided, if at all.
+    pub exclusion: Option<Duration>,
+    pub speculation: Option<Speculation>,
+    /// Whether the driver may outlive this master, and go on with the next.
+    pub driver_outlives: bool,
     /// `None` in client mode, where the driver holds nothing of the cluster's while it dawdles.
     pub context_wait: Option<Duration>,
 }
@@ -34,6 +41,31 @@ pub struct Elasticity {
     pub backlog_timeout: Duration,
     pub sustained_backlog_timeout: Duration,
     pub idle_timeout: Duration,
+}
+
+/// When a task counts as slow.
+#[derive(Clone, Copy)]
+pub struct Speculation {
+    pub interval: Duration,
+    pub quantile: f64,
+    pub multiplier: f64,
+    pub min_runtime: Duration,
+    /// Slow whatever the others take, which is the only measure for a stage of one task.
+    pub threshold: Option<Duration>,
+}
+
+impl Speculation {
+    fn read(settings: &Settings) -> Result<Self, BadSetting> {
+        let (millisecond, usual) = (Duration::from_millis(1), Duration::from_millis(100));
+        let time = |key| settings.duration(key, millisecond);
+        Ok(Self {
+            interval: time(settings::SPECULATION_INTERVAL)?.unwrap_or(usual).max(millisecond),
+            quantile: settings.number(settings::SPECULATION_QUANTILE)?.unwrap_or(0.75),
+            multiplier: settings.number(settings::SPECULATION_MULTIPLIER)?.unwrap_or(1.5),
+            min_runtime: time(settings::SPECULATION_MIN_RUNTIME)?.unwrap_or(usual),
+            threshold: time(settings::SPECULATION_THRESHOLD)?,
+        })
+    }
 }
 
 impl Elasticity {
@@ -72,6 +104,8 @@ impl Config {
         let locality_wait = settings.duration(settings::LOCALITY_WAIT, Duration::from_millis(1))?;
         let local = settings.get(settings::MASTER).is_some_and(|master| master.starts_with("local"));
         let context_wait = settings.duration(settings::CONTEXT_WAIT, Duration::from_millis(1))?;
+        let in_cluster = settings.get(settings::DEPLOY_MODE) == Some("cluster");
+        let exclusion = settings.duration(settings::EXCLUSION_TIMEOUT, Duration::from_millis(1))?;
         Ok(Self {
             executors,
             elasticity,
@@ -86,8 +120,13 @@ impl Config {
                 settings::EXECUTOR_MAX_FAILURES,
                 executors.saturating_mul(2).max(3),
             )?,
-            context_wait: (settings.get(settings::DEPLOY_MODE) == Some("cluster"))
-                .then(|| context_wait.unwrap_or(Duration::from_secs(100))),
+            max_losses: count(settings::STAGE_MAX_ATTEMPTS, 4)?,
+            exclusion: (settings.flag(settings::EXCLUDE_ON_FAILURE)?.unwrap_or(!local))
+                .then(|| exclusion.unwrap_or(Duration::from_secs(60))),
+            speculation: (settings.flag(settings::SPECULATION)?.unwrap_or(false))
+                .then_some(Speculation::read(settings)?),
+            driver_outlives: !in_cluster && !local,
+            context_wait: in_cluster.then(|| context_wait.unwrap_or(Duration::from_secs(100))),
         })
     }
 }

@@ -17,9 +17,9 @@ use nmhost_protocol::{Cause, ContainerId, Exit, settings, wire};
 use self::allocator::Allocator;
 pub use self::config::Config;
 use self::log::Log;
-use self::scheduler::Scheduler;
+use self::scheduler::{Errand, Scheduler};
 use crate::framework::{ApplicationMaster, Event, Input, Launch};
-use crate::messages::{FromDriver, FromExecutor, RddId, ToDriver};
+use crate::messages::{FromDriver, FromExecutor, ToDriver};
 use crate::sys;
 
 /// While a job runs, the log and the progress are at most this old.
@@ -28,38 +28,40 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub fn run() {
-    let mut cluster = ApplicationMaster::register().unwrap_or_else(|error| panic!("{error}"));
-    let exit = match Config::read(cluster.settings()) {
-        Ok(config) => Master::new(&mut cluster, config).serve(),
-        Err(error) => Ok(Exit { code: 2, ..Exit::new(Cause::Refused, error.to_string()) }),
-    };
-    cluster.unregister(exit.unwrap_or_else(|error| panic!("{error}")))
+    let cluster = ApplicationMaster::register().unwrap_or_else(|error| panic!("{error}"));
+    match Config::read(cluster.settings()) {
+        Ok(config) => {
+            let mut master = Master::new(cluster, &config);
+            let exit = master.serve().unwrap_or_else(|error| panic!("{error}"));
+            master.cluster.unregister(exit)
+        }
+        Err(error) => cluster.unregister(Exit { code: 2, ..Exit::new(Cause::Refused, error.to_string()) }),
+    }
 }
 
-struct Master<'m> {
-    cluster: &'m mut ApplicationMaster,
+pub struct Master {
+    pub cluster: ApplicationMaster,
     allocator: Allocator,
     scheduler: Scheduler,
     log: Log,
     executor_env: Vec<(String, String)>,
-    started: Instant,
     report_by: Option<Duration>,
     driver: Option<Handle>,
     executors: BTreeMap<ContainerId, Handle>,
     containers: BTreeMap<Handle, ContainerId>,
-    operations: BTreeMap<Handle, RddId>,
+    operations: BTreeMap<Handle, Errand>,
     exit: Option<Exit>,
 }
 
-impl<'m> Master<'m> {
-    fn new(cluster: &'m mut ApplicationMaster, config: Config) -> Self {
+impl Master {
+    /// Times count from now.
+    pub fn new(cluster: ApplicationMaster, config: &Config) -> Self {
         Self {
             executor_env: cluster.settings().family(settings::EXECUTOR_ENV),
+            allocator: Allocator::new(config),
+            scheduler: Scheduler::new(config, cluster.node().cloned()),
             cluster,
-            allocator: Allocator::new(&config),
-            scheduler: Scheduler::new(&config),
             log: Log::start(),
-            started: Instant::now(),
             report_by: None,
             driver: None,
             executors: BTreeMap::new(),
@@ -69,60 +71,87 @@ impl<'m> Master<'m> {
         }
     }
 
-    fn serve(mut self) -> Result<Exit> {
+    fn serve(&mut self) -> Result<Exit> {
+        let started = Instant::now();
         loop {
-            let deadline = [self.allocator.deadline(), self.scheduler.deadline(), self.report_by]
-                .into_iter()
-                .flatten()
-                .min();
-            let input = self.cluster.next_input(deadline.and_then(|time| self.started.checked_add(time)))?;
-            let now = self.started.elapsed();
-            match input {
-                Some(Input::Cluster(event)) => self.handle_cluster(event),
-                Some(Input::Host(event)) => self.handle_host(now, event)?,
-                None => {}
-            }
-            self.allocator.handle_time(now);
-            self.scheduler.handle_time(now);
-            self.carry_out(now)?;
-            if let Some(exit) = self.exit.take() {
-                self.scheduler.handle_driver_gone();
-                self.carry_out(now)?;
-                self.log.flush(now);
+            let input =
+                self.cluster.next_input(self.deadline().and_then(|time| started.checked_add(time)))?;
+            if let Some(exit) = self.handle(started.elapsed(), input)? {
                 return Ok(exit);
-            }
-            if self.report_by.take_if(|time| *time <= now).is_some() {
-                self.log.flush(now);
-                self.cluster.report_progress(self.scheduler.progress());
             }
         }
     }
 
-    fn handle_cluster(&mut self, event: Event) {
+    pub fn deadline(&self) -> Option<Duration> {
+        [self.allocator.deadline(), self.scheduler.deadline(), self.report_by].into_iter().flatten().min()
+    }
+
+    /// Takes one piece of news, or none at the deadline. Gives the application's outcome once there is one.
+    pub fn handle(&mut self, now: Duration, input: Option<Input>) -> Result<Option<Exit>> {
+        self.scheduler.handle_time(now);
+        match input {
+            Some(Input::Cluster(event)) => self.handle_cluster(now, event),
+            Some(Input::Host(event)) => self.handle_host(now, event)?,
+            None => {}
+        }
+        self.allocator.handle_time(now);
+        self.carry_out(now)?;
+        if let Some(exit) = self.exit.take() {
+            self.scheduler.handle_driver_gone();
+            self.carry_out(now)?;
+            self.log.flush(now);
+            return Ok(Some(exit));
+        }
+        if self.report_by.take_if(|time| *time <= now).is_some() {
+            self.log.flush(now);
+            self.cluster.report_progress(self.scheduler.progress());
+        }
+        Ok(None)
+    }
+
+    fn handle_cluster(&mut self, now: Duration, event: Event) {
         match event {
             Event::Granted(grant) => self.allocator.handle_grant(grant),
-            Event::Completed { container, exit } => {
+            Event::Completed { container, mut exit } => {
                 if let Some(channel) = self.executors.remove(&container) {
                     self.containers.remove(&channel);
                     sys::close(channel);
                 }
+                // An executor returns only when its channel has closed.
+                if exit.is_success() {
+                    exit = Exit::new(Cause::Lost, format!("{container} lost its ApplicationMaster"));
+                }
                 self.scheduler.handle_executor_removed(container, &exit);
-                self.allocator.handle_completed(container, exit);
+                self.allocator.handle_completed(now, container, exit);
             }
             Event::Refused { resources, reason } => {
                 self.allocator.handle_refusal(resources, &reason);
                 self.scheduler.handle_size_refused(resources, &reason);
             }
             Event::Preempting { container, .. } => {
-                self.allocator.handle_preempting(container);
+                self.allocator.handle_retiring(container);
                 self.scheduler.handle_executor_leaving(container);
             }
+            Event::Draining { node, .. } => self.scheduler.handle_draining(node),
+            Event::Resumed { node } => self.scheduler.handle_drain_ended(&node),
+            Event::NodeLost { node } => self.scheduler.handle_node_lost(&node),
         }
+    }
+
+    /// A driver that comes back sends its jobs again, and must not hear that they were cancelled.
+    fn lose_driver(&mut self, now: Duration) -> Result<()> {
+        let Some(channel) = self.driver.take() else { return Ok(()) };
+        sys::close(channel);
+        self.scheduler.handle_driver_gone();
+        self.carry_out(now)
     }
 
     fn handle_host(&mut self, now: Duration, event: abi::Event) -> Result<()> {
         match event {
-            abi::Event::Accepted { channel, from: Sender::Driver } => self.driver = Some(channel),
+            abi::Event::Accepted { channel, from: Sender::Driver } => {
+                self.lose_driver(now)?;
+                self.driver = Some(channel);
+            }
             abi::Event::Accepted { channel, from: Sender::Container(container) } => {
                 self.executors.insert(container, channel);
                 self.containers.insert(channel, container);
@@ -131,6 +160,10 @@ impl<'m> Master<'m> {
                 match wire::decode(&message)? {
                     FromDriver::Start => self.allocator.handle_context(now),
                     FromDriver::Define(stages) => self.scheduler.handle_stages(stages),
+                    FromDriver::Delivered(stage, checksums) => {
+                        self.scheduler.handle_delivered(stage, checksums)
+                    }
+                    FromDriver::Stay => self.scheduler.handle_stay(),
                     FromDriver::Submit(job) => self.scheduler.handle_job(*job),
                     FromDriver::Cancel(job) => self.scheduler.handle_cancel(job),
                     FromDriver::Unpersist(stage) => self.scheduler.handle_unpersist(stage),
@@ -152,20 +185,22 @@ impl<'m> Master<'m> {
                     }
                 }
             }
-            abi::Event::Closed { channel, .. } if Some(channel) == self.driver => {
-                self.driver = None;
-                self.scheduler.handle_driver_gone();
-            }
-            // An executor is lost in one way only: its container completes.
-            abi::Event::Closed { channel, .. } => {
-                self.containers
-                    .get(&channel)
-                    .into_iter()
-                    .for_each(|container| self.cluster.release(*container));
+            abi::Event::Closed { channel, .. } if Some(channel) == self.driver => self.lose_driver(now)?,
+            abi::Event::Closed { channel, error } => {
+                let Some(&container) = self.containers.get(&channel) else { return Ok(()) };
+                match error {
+                    Some(error) => {
+                        let why = format!("the ApplicationMaster lost touch with {container}: {error}");
+                        self.scheduler.handle_executor_removed(container, &Exit::new(Cause::Lost, why));
+                        self.allocator.handle_retiring(container);
+                    }
+                    // It has ended, and whether its tasks are to blame is known when its container completes.
+                    None => self.cluster.release(container),
+                }
             }
             abi::Event::Done { operation, answer } => {
-                if let Some(job) = self.operations.remove(&operation) {
-                    self.scheduler.handle_operation_done(job, answer);
+                if let Some(errand) = self.operations.remove(&operation) {
+                    self.scheduler.handle_operation_done(errand, answer);
                 }
             }
             abi::Event::DriverExited(exit) => self.exit = Some(exit),
@@ -189,10 +224,14 @@ impl<'m> Master<'m> {
                         .transpose()?;
                 }
                 scheduler::Action::DropBlocks(blocks) => sys::drop_blocks(blocks)?,
-                scheduler::Action::Begin(job, operation) => match sys::begin(operation) {
-                    Ok(operation) => drop(self.operations.insert(operation, job)),
-                    Err(error) => self.scheduler.handle_operation_done(job, Err(error)),
+                scheduler::Action::Begin(errand, operation) => match sys::begin(operation) {
+                    Ok(operation) => drop(self.operations.insert(operation, errand)),
+                    Err(error) => self.scheduler.handle_operation_done(errand, Err(error)),
                 },
+                scheduler::Action::Replace(container) => self.allocator.handle_replaced(container),
+                scheduler::Action::Retire(container) => self.allocator.handle_retiring(container),
+                scheduler::Action::Avoid(nodes) => self.allocator.handle_avoid(nodes),
+                scheduler::Action::Vacated(node) => self.cluster.vacate(node),
             }
         }
         self.allocator

@@ -69,6 +69,7 @@ impl<T: Data> Rdd<'_, T> {
     /// ```
     #[track_caller]
     pub fn local_checkpoint(&self) -> Result<Rdd<'static, T>> {
+        driver::stay()?;
         let results: Arc<driver::Results> =
             self.gathering("local_checkpoint", u64::MAX, |items| items).submit()?.finish()?.into();
         Ok(self.cut("local_checkpoint", move |partition| {

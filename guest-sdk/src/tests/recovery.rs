@@ -88,6 +88,7 @@ fn a_rerun_that_differs_from_what_was_delivered_fails_the_job() -> Result<()> {
     assert_eq!(sorted(unstable.collect()?), [0, 1, 2, 3]);
     faults::lose_blocks(|_| true);
     assert_fails(unstable.collect(), &["came out differently", "checkpoint"]);
+    assert_fails(unstable.count(), &["came out differently"]);
     Ok(())
 }
 
@@ -98,6 +99,64 @@ fn a_rerun_that_differs_within_a_job_redoes_what_used_the_first() -> Result<()> 
     let unstable = sc.range(0..1, 1).flat_map(|_| [runs.fetch_add(1, Relaxed); 2]).repartition(2);
     let losing = unstable.map(|run| (!lost.swap(true, Relaxed) && faults::lose_blocks(|_| true) > 0, run).1);
     assert_eq!(losing.collect()?, [1, 1]);
+    Ok(())
+}
+
+#[test]
+fn an_accumulator_forgets_a_run_that_was_redone() -> Result<()> {
+    let sc = SparkContext::in_process([("spark.executor.instances", "1")])?;
+    let (runs, lost, seen) = (AtomicU32::new(0), AtomicBool::new(false), sc.accumulator(0, |a, b| a + b));
+    let fewer_each_time = sc.range(0..1, 1).flat_map(|_| 0..6 - 2 * runs.fetch_add(1, Relaxed));
+    let dealt = fewer_each_time.map(|n| (seen.add(1), n).1).repartition(2);
+    let losing =
+        dealt.map(|_| (seen.add(100), !lost.swap(true, Relaxed) && faults::lose_blocks(|_| true) > 0));
+    assert_eq!((losing.count()?, seen.value()?), (4, 404));
+    Ok(())
+}
+
+#[test]
+fn any_number_of_lost_blocks_costs_a_task_no_failure() -> Result<()> {
+    let gathered = context().range(0..200, 200).repartition(1);
+    assert_eq!(gathered.sum()?, 19_900);
+    assert_eq!(faults::lose_blocks(|_| true), 200);
+    assert_eq!(gathered.sum()?, 19_900);
+    Ok(())
+}
+
+#[test]
+fn a_node_that_fails_every_task_is_left_and_the_job_succeeds() -> Result<()> {
+    // Containers go to the two nodes in turn, so the only executor starts on the bad one.
+    for executors in ["1", "2"] {
+        let (sc, failures) =
+            (SparkContext::in_process([("spark.executor.instances", executors)])?, AtomicU32::new(0));
+        let numbers = sc.range(0..8, 8).map(|n| match faults::this_executor().number % 2 {
+            0 => panic!("failure {} on the bad node", failures.fetch_add(1, Relaxed)),
+            _ => n,
+        });
+        assert_eq!(numbers.sum()?, 28);
+        let before = failures.load(Relaxed);
+        assert_eq!((numbers.sum()?, numbers.sum()?), (28, 28));
+        let settled = failures.load(Relaxed);
+        assert_eq!((before > 0, numbers.sum()?, failures.load(Relaxed)), (true, 28, settled));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_slow_task_is_copied_and_counts_once() -> Result<()> {
+    let sc = SparkContext::in_process([
+        ("spark.speculation", "true"),
+        ("spark.speculation.minTaskRuntime", "1ms"),
+    ])?;
+    let seen = sc.accumulator(0, |a, b| a + b);
+    let numbers = sc.range(0..8, 8).map(|n| {
+        // It stops at its first call to the host after it is cancelled.
+        while n == 0 && attempt() == 0 && crate::sys::drop_blocks(Vec::new()).is_ok() {
+            std::thread::yield_now();
+        }
+        (seen.add(1), n).1
+    });
+    assert_eq!((numbers.repartition(2).sum()?, seen.value()?), (28, 8));
     Ok(())
 }
 

@@ -162,5 +162,8 @@ fn bounded(ask: &Ask) -> Ask {
         let cut = |name: &String| name[..name.ceil_char_boundary(MAX_NAME + 1)].to_owned();
         *names = names.iter().take(Locality::MAX_NAMES + 1).map(cut).collect();
     }
+    ask.locality.avoid.retain(|node| node.as_str().len() <= MAX_NAME);
+    ask.locality.avoid.truncate(Locality::MAX_NAMES);
+    ask.locality.avoid.shrink_to_fit();
     ask
 }

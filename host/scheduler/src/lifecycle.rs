@@ -68,7 +68,7 @@ impl Scheduler {
     }
 
     fn refusal_of(&self, application: &Application, ask: &Ask) -> Option<String> {
-        let Locality { hosts, racks, strict } = &ask.locality;
+        let Locality { hosts, racks, strict, avoid } = &ask.locality;
         // One of the demands is the master's own.
         if application.demands.len() > MAX_ASKS && !application.demands.contains_key(&Want::Ask(ask.id)) {
             return Some(format!(
@@ -77,6 +77,8 @@ impl Scheduler {
         }
         if hosts.len() + racks.len() > Locality::MAX_NAMES
             || hosts.iter().chain(racks).any(|name| name.len() > MAX_NAME)
+            || avoid.len() > Locality::MAX_NAMES
+            || avoid.iter().any(|node| node.as_str().len() > MAX_NAME)
         {
             return Some(format!(
                 "an ask may name {} hosts and racks, of {MAX_NAME} bytes each",

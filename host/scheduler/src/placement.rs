@@ -130,6 +130,22 @@ impl Scheduler {
         application: &Application,
         demand: &Demand,
     ) -> Option<NodeIndex> {
+        let avoid = &demand.locality.avoid;
+        let chosen = self.prefer_node(partition, application, demand)?;
+        if !avoid.contains(&self.nodes[chosen].id) {
+            return Some(chosen);
+        }
+        let emptiest = partition.free.fitting(demand.resources).take(SPREAD_CHOICES + avoid.len());
+        let is_good = |node: &Node| !avoid.contains(&node.id) && allows(&demand.locality, node);
+        self.best(application, emptiest.filter(|node| is_good(&self.nodes[*node]))).or(Some(chosen))
+    }
+
+    fn prefer_node(
+        &self,
+        partition: &Partition,
+        application: &Application,
+        demand: &Demand,
+    ) -> Option<NodeIndex> {
         let (size, locality) = (demand.resources, &demand.locality);
         let has_room =
             |node: &NodeIndex| self.nodes[*node].is_running() && size.fits_in(self.nodes[*node].free());

@@ -16,6 +16,11 @@ impl Scheduler {
         self.applications.get(&id).map(|application| self.report(application))
     }
 
+    /// Whether the attempt has a master, and has neither ended nor been given up.
+    pub fn is_current(&self, attempt: nmhost_protocol::AttemptId) -> bool {
+        self.applications.get(&attempt.application).is_some_and(|it| it.attempt == attempt && it.has_master())
+    }
+
     pub fn applications(&self) -> impl Iterator<Item = ApplicationReport> {
         self.applications.values().map(|application| self.report(application))
     }

@@ -3,10 +3,12 @@
 //! A block is a run of chunks, each in one section and with its own checksum, which the reader checks.
 //! Between nodes, each chunk goes behind a [`Header`].
 
+mod copy;
 mod reader;
 mod service;
 mod store;
 
+pub use copy::{receive_whole_block, send_whole_block};
 pub use reader::BlockReader;
 pub use service::send_blocks;
 pub use store::{BlockStore, BlockWriter};

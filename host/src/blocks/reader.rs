@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
-use nmhost_protocol::abi::{BlockId, CHUNK, HostError};
+use nmhost_protocol::abi::{BlockId, CHUNK, ErrorKind, HostError};
 use nmhost_protocol::{AttemptId, NodeId};
 
 use super::store::Section;
@@ -41,6 +41,22 @@ struct Fetch {
     stream: Reader,
     accepted: bool,
     _window: Held,
+}
+
+/// What is wrong with one block. Any other failure is its node's.
+#[derive(Debug, thiserror::Error)]
+enum Damage {
+    #[error("the node does not have it")]
+    Missing,
+    #[error("its file cannot be read")]
+    Unreadable,
+    #[error("its checksum is wrong")]
+    Corrupt,
+}
+
+fn lost(block: &BlockId, error: anyhow::Error) -> HostError {
+    let kind = if error.is::<Damage>() { ErrorKind::BlockLost } else { ErrorKind::NodeLost };
+    HostError { kind, ..HostError::block_lost(block, format_args!("{error:#}")) }
 }
 
 impl BlockReader {
@@ -85,7 +101,7 @@ impl BlockReader {
             match self.read_chunk(&block, &mut into[filled..]).await {
                 Ok(Some(count)) => filled += count,
                 Ok(None) => break,
-                Err(error) => self.lost = Some(HostError::block_lost(&block, format_args!("{error:#}"))),
+                Err(error) => self.lost = Some(lost(&block, error)),
             }
         }
         Ok(filled)
@@ -119,7 +135,7 @@ impl BlockReader {
                     let _window = self.buffers.hold(Lane::Bulk.stream_window() as usize)?;
                     self.fetches.insert(first.0, Fetch { stream, accepted: false, _window });
                 }
-                Err(error) => self.lost = Some(HostError::block_lost(&first, format_args!("{error:#}"))),
+                Err(error) => self.lost = Some(lost(&first, error)),
             }
         }
         self.ahead = ahead;
@@ -139,18 +155,17 @@ impl BlockReader {
         };
         let Some(into) = into.get_mut(..len as usize) else { return Ok(None) };
         match &mut self.local_section {
-            Some(section) => section.read(into).context("its file cannot be read")?,
+            Some(section) => section.read(into).context(Damage::Unreadable)?,
             None => self.fetch_of(block)?.stream.0.read_exact(into).await?,
         }
-        ensure!(crc32fast::hash(into) == checksum, "its checksum is wrong");
+        ensure!(crc32fast::hash(into) == checksum, Damage::Corrupt);
         self.next = None;
         Ok(Some(into.len()))
     }
 
     async fn next_chunk(&mut self, block: &BlockId) -> Result<Option<(u32, u32)>> {
-        const MISSING: &str = "the node does not have it";
         if let Some(store) = self.store_of(block).filter(|_| self.local_section.is_none()) {
-            self.local_section = Some(store.section(block.1, self.section).context(MISSING)?);
+            self.local_section = Some(store.section(block.1, self.section).context(Damage::Missing)?);
         }
         if let Some(section) = &self.local_section {
             return Ok(section.peek().map(|chunk| (chunk.len, chunk.checksum)));
@@ -164,8 +179,8 @@ impl BlockReader {
         match Header::decode(header) {
             Header::Chunk { len, checksum } if len as usize <= CHUNK => Ok(Some((len, checksum))),
             Header::EndOfBlock => Ok(None),
-            Header::Missing => bail!(MISSING),
-            Header::Unreadable | Header::Chunk { .. } => bail!("its file cannot be read"),
+            Header::Missing => bail!(Damage::Missing),
+            Header::Unreadable | Header::Chunk { .. } => bail!(Damage::Unreadable),
         }
     }
 

@@ -27,7 +27,7 @@ pub struct BlockStore {
 
 #[derive(Clone, Copy)]
 pub(super) struct Chunk {
-    section: u32,
+    pub section: u32,
     pub len: u32,
     pub checksum: u32,
     offset: u64,
@@ -74,6 +74,12 @@ impl BlockStore {
             // The file goes after the lock is free.
             drop(removed);
         }
+    }
+
+    /// All its sections, in order.
+    pub(super) fn whole(&self, number: u64) -> Option<Section> {
+        let block = self.blocks.lock().get(&number)?.clone();
+        Some(Section { left: 0..block.chunks.len(), block, file: None })
     }
 
     pub(super) fn section(&self, number: u64, section: u32) -> Option<Section> {

@@ -15,11 +15,11 @@ use super::package::Source;
 use super::submission::Reports;
 use super::{Console, Package};
 use crate::files::Scratch;
-use crate::guest::{Attempt, Entry, Instance, Part, load_program};
+use crate::guest::{Attempt, Entry, Instance, Masters, Part, load_program};
 use crate::limits::Limits;
 use crate::localization::{lay_out, unpack};
-use crate::messages::{ApplicationSpec, AttemptContext, AttemptRequest, NodeRequest, Resource, ResourceKind};
-use crate::net::{Lane, Peers};
+use crate::messages::{ApplicationSpec, AttemptContext, Resource, ResourceKind};
+use crate::net::Peers;
 use crate::storage::{Endpoint, Exports, S3, Storage};
 
 pub struct Driver {
@@ -79,9 +79,11 @@ impl Driver {
         };
         let (attempt, user, secret) = (report.attempt, report.user, rand::random());
         let context = AttemptContext { attempt, user, spec: spec.clone(), master_node, secret };
-        let storage =
-            Storage::new(namespace, S3::new(&spec.env, s3_endpoints(peers.clone(), context.clone())));
-        let attempt = Arc::new(Attempt::new(context, None, peers, runtime, limits, storage, dir));
+        let masters = Masters::new(peers.clone(), reports);
+        let s3 = S3::new(&spec.env, s3_endpoints(masters.clone()));
+        let storage = Storage::new(namespace, s3, attempt, peers.clone());
+        let first = Attempt::new(context, None, peers, runtime, limits, storage, dir);
+        let attempt = Arc::new(Attempt { masters: Some(masters), ..first });
         let resources = Resources { memory, cores: 1 };
         let driver =
             Instance::new(attempt.clone(), Part::Driver, None, resources, Vec::new(), console.clone());
@@ -91,12 +93,8 @@ impl Driver {
     }
 }
 
-async fn s3_endpoints(peers: Arc<Peers>, context: AttemptContext) -> Result<Vec<Endpoint>, HostError> {
-    let question = NodeRequest::ForAttempt(context.attempt, AttemptRequest::S3Endpoints);
-    let ask = async {
-        peers.request_of_node(&context.master_node, Lane::Control, &question).await?.1.reply().await
-    };
-    ask.await.map_err(|error| HostError::new(ErrorKind::Io, format!("{error:#}")))
+async fn s3_endpoints(masters: Arc<Masters>) -> Result<Vec<Endpoint>, HostError> {
+    masters.s3_endpoints().await.map_err(|error| HostError::new(ErrorKind::Io, format!("{error:#}")))
 }
 
 fn localize(resource: &Resource, source: &Source, copy: &Path, limits: &Limits) -> Result<()> {

@@ -1,11 +1,14 @@
 use std::sync::Arc;
 
-use nmhost_protocol::NodeId;
+use anyhow::Context;
+use nmhost_protocol::abi::{Block, BlockId};
+use nmhost_protocol::{AttemptId, NodeId};
 use nmhost_runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
+use super::Masters;
 use super::snapshots::Snapshots;
-use crate::blocks::BlockStore;
+use crate::blocks::{BlockStore, receive_whole_block};
 use crate::files::Scratch;
 use crate::limits::{Limit, Limits, Quota};
 use crate::messages::{AttemptContext, AttemptRequest, NodeRequest};
@@ -17,6 +20,8 @@ pub struct Attempt {
     pub context: AttemptContext,
     /// `None` in a submitter.
     pub node: Option<NodeId>,
+    /// Only in a submitter, whose driver goes on from one attempt to the next.
+    pub masters: Option<Arc<Masters>>,
     pub peers: Arc<Peers>,
     pub runtime: Runtime,
     pub limits: Limits,
@@ -44,6 +49,7 @@ impl Attempt {
         Self {
             context,
             node,
+            masters: None,
             peers,
             runtime,
             limits,
@@ -56,13 +62,24 @@ impl Attempt {
         }
     }
 
+    pub(super) fn id(&self) -> AttemptId {
+        self.masters.as_ref().and_then(|masters| masters.attempt()).unwrap_or(self.context.attempt)
+    }
+
+    /// Copies another node's block to this one.
+    pub async fn adopt_block(&self, BlockId(from, number): BlockId) -> anyhow::Result<Block> {
+        let node = self.node.clone().context("only nodes keep blocks")?;
+        let (_, mut reader) = self.request(&from, Lane::Bulk, AttemptRequest::ReadWholeBlock(number)).await?;
+        receive_whole_block(&self.blocks, node, &mut reader).await
+    }
+
     pub(super) async fn request(
         &self,
         node: &NodeId,
         lane: Lane,
         request: AttemptRequest,
     ) -> anyhow::Result<(Writer, Reader)> {
-        self.peers.request_of_node(node, lane, &NodeRequest::ForAttempt(self.context.attempt, request)).await
+        self.peers.request_of_node(node, lane, &NodeRequest::ForAttempt(self.id(), request)).await
     }
 
     /// Runs `work` on the network's threads, until it ends or the attempt does.

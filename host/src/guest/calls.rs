@@ -166,6 +166,7 @@ impl Calls {
             (Call::DropSnapshot(id), Caller::Instance { snapshots, .. }, Part::Driver) => {
                 snapshots.remove(&id);
                 instance.attempt.snapshots.forget(id);
+                instance.attempt.masters.iter().for_each(|masters| masters.forget(id));
             }
 
             (Call::ForkInput, Caller::Fork { input, .. }, _) => return Ok(Reply::Bytes(input.clone())),
@@ -185,8 +186,7 @@ impl Calls {
             Call::CreateBlock if attempt.node.is_some() => Stream::NewBlock(attempt.blocks.create()?),
             Call::OpenBlocks { blocks, section } => {
                 let local = attempt.node.clone().map(|node| (node, attempt.blocks.clone()));
-                let (id, peers, buffers) =
-                    (attempt.context.attempt, attempt.peers.clone(), instance.buffers.clone());
+                let (id, peers, buffers) = (attempt.id(), attempt.peers.clone(), instance.buffers.clone());
                 Stream::Blocks(Box::new(BlockReader::new(id, peers, local, buffers, blocks, section)?))
             }
             Call::OpenFile { file, offset } => {
@@ -272,16 +272,34 @@ impl Calls {
 }
 
 fn begin(instance: &Arc<Instance>, operation: Operation, bytes: usize) -> Result<Handle, Failure> {
-    if let Operation::CreateOutput { path } | Operation::ReplaceOutput { path, .. } = &operation {
+    if let Operation::CreateOutput { path }
+    | Operation::RedoOutput { path }
+    | Operation::ReplaceOutput { path, .. } = &operation
+    {
         check_path(path)?;
         instance.staged_files.spend(1)?;
     }
     instance.count_message()?;
-    let held = instance.buffers.hold(bytes)?;
+    // What another node buffers for a copy is the master's to pay for.
+    let window = if let Operation::CopyBlock { .. } = operation { Lane::Bulk.stream_window() } else { 0 };
+    let held = instance.buffers.hold(bytes + window as usize)?;
     let (handle, master) =
         (instance.mailbox.link(Link::Operation, instance.handles.take(1)?)?, instance.clone());
     let done = move |answer| master.mailbox.post(Event::Done { operation: handle, answer }, 0, held);
-    instance.attempt.storage.begin(operation, done);
+    let Operation::CopyBlock { block, to } = operation else {
+        instance.attempt.storage.begin(operation, done);
+        return Ok(handle);
+    };
+    let attempt = instance.attempt.clone();
+    instance.attempt.spawn(async move {
+        let request = AttemptRequest::CopyBlock(block.clone());
+        let copy = async { attempt.request(&to, Lane::Control, request).await?.1.reply().await };
+        done(
+            copy.await
+                .map(Reply::Block)
+                .map_err(|error| HostError::block_lost(&block, format_args!("{error:#}"))),
+        );
+    });
     Ok(handle)
 }
 
@@ -296,7 +314,7 @@ async fn snapshot(
         taken.map_err(|error| Failure::io(format!("cannot take the driver's snapshot: {error}")))?;
     let id = SnapshotId(snapshot.generation());
     let size = SnapshotSize { bytes: snapshot.bytes(), changed_bytes: snapshot.changed_bytes() };
-    instance.attempt.publish_snapshot(snapshot, live.keys().copied().collect()).await?;
+    instance.attempt.publish_snapshot(snapshot).await?;
     live.insert(id, share);
     Ok(Reply::Snapshot { id, size })
 }

@@ -13,7 +13,7 @@ use nmhost_protocol::{ByteBuf, wire};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::mailbox::{Link, Outgoing};
-use super::{Instance, Part, shorten};
+use super::{Instance, Masters, Part, shorten};
 use crate::failure::{Failure, Fatal};
 use crate::limits::{Limit, Passed};
 use crate::messages::AttemptRequest;
@@ -31,6 +31,10 @@ impl Instance {
             (_, Some(container)) => Sender::Container(container),
         };
         let (context, is_master) = (&self.attempt.context, matches!(self.part, Part::Master(_)));
+        let masters = self.attempt.masters.clone().filter(|_| address == Address::Master);
+        if masters.as_ref().is_some_and(|masters| masters.is_given_up()) {
+            return Err(Failure::io("the ApplicationMaster is out of reach"));
+        }
         let (node, request) = match address {
             Address::ResourceManager | Address::Node(_) if !is_master => {
                 return Err(Failure::denied("only an ApplicationMaster may talk to the cluster's daemons"));
@@ -57,6 +61,9 @@ impl Instance {
             (self.mailbox.link(Link::Channel(sender), self.channels.take(1)?)?, self.clone());
         self.attempt.spawn(async move {
             let _held = held;
+            if let Some(masters) = masters {
+                return this.follow(&masters, channel, outgoing).await;
+            }
             match this.attempt.request(&node, Lane::Control, request).await {
                 Ok((mut writer, mut reader)) => {
                     this.pump(channel, outgoing, &mut writer, &mut reader, true).await
@@ -65,6 +72,17 @@ impl Instance {
             }
         });
         Ok(channel)
+    }
+
+    /// Serves a submitter's channel to whichever master the application has, or gets next.
+    async fn follow(&self, masters: &Masters, channel: Handle, outgoing: UnboundedReceiver<Outgoing>) {
+        match masters.connect().await {
+            Ok((visit, mut writer, mut reader)) => tokio::select! {
+                () = self.pump(channel, outgoing, &mut writer, &mut reader, false) => {}
+                () = masters.until_over(&visit) => self.post_closed(channel, Err(anyhow::anyhow!("it was lost"))),
+            },
+            Err(error) => self.post_closed(channel, Err(error)),
+        }
     }
 
     /// Serves a channel that another guest of the attempt opened, for as long as it lasts.

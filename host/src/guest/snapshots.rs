@@ -43,32 +43,20 @@ impl Snapshots {
     }
 }
 
-fn id_of(snapshot: &Snapshot) -> SnapshotId {
+pub(super) fn id_of(snapshot: &Snapshot) -> SnapshotId {
     SnapshotId(snapshot.generation())
 }
 
 impl Attempt {
-    /// Takes a snapshot from this host's driver to its home, where the `live` ones stay too.
-    pub(super) async fn publish_snapshot(
-        &self,
-        snapshot: Snapshot,
-        live: Vec<SnapshotId>,
-    ) -> Result<(), Failure> {
-        if self.node.is_some() {
-            let share = self.disk.take(snapshot.bytes())?;
-            self.snapshots.held.lock().insert(id_of(&snapshot), (snapshot, share));
-            return Ok(());
+    /// Takes a snapshot from this host's driver to its home.
+    pub(super) async fn publish_snapshot(&self, snapshot: Snapshot) -> Result<(), Failure> {
+        if let Some(masters) = &self.masters {
+            let refused = |why| Failure::io(format!("cannot send the driver's snapshot: {why}"));
+            return masters.publish(snapshot).await.map_err(refused);
         }
-        let push = async {
-            let request = AttemptRequest::PutSnapshot { keep: live };
-            let (mut writer, mut reader) =
-                self.request(&self.context.master_node, Lane::Bulk, request).await?;
-            let sent = send(&snapshot, snapshot.generation().checked_sub(1), &mut writer).await;
-            drop(writer);
-            // The node's refusal says more than the failed write that it causes.
-            reader.reply::<()>().await.and(sent)
-        };
-        push.await.map_err(|error| Failure::io(format!("cannot send the driver's snapshot: {error:#}")))
+        let share = self.disk.take(snapshot.bytes())?;
+        self.snapshots.held.lock().insert(id_of(&snapshot), (snapshot, share));
+        Ok(())
     }
 
     pub(super) async fn snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
@@ -134,7 +122,7 @@ impl Attempt {
     }
 }
 
-async fn send(snapshot: &Snapshot, since: Option<u64>, to: &mut Writer) -> Result<()> {
+pub(super) async fn send(snapshot: &Snapshot, since: Option<u64>, to: &mut Writer) -> Result<()> {
     for piece in snapshot.delta(since) {
         to.send_frame(piece?).await?;
     }

@@ -1,4 +1,4 @@
-use nmhost_protocol::abi::{Sender, SnapshotId};
+use nmhost_protocol::abi::{BlockId, Sender, SnapshotId};
 use nmhost_protocol::{AttemptId, ContainerId};
 use nmhost_scheduler::Time;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,10 @@ pub enum AttemptRequest {
         section: u32,
     },
     DropBlocks(Vec<u64>),
+    /// Nodes only: `Block`, this node's new copy of it.
+    CopyBlock(BlockId),
+    /// Nodes only: `()`, then frames with all its sections.
+    ReadWholeBlock(u64),
     /// `Vec<Endpoint>`, so that a driver in client mode uses the S3 service that its tasks do.
     S3Endpoints,
     /// `()`, then frames with the pages that changed after the snapshot `since`.
@@ -45,7 +49,7 @@ pub enum AttemptRequest {
         since: Option<SnapshotId>,
     },
     /// Such frames follow, as changes to the last that was put. The node lets go of every older
-    /// snapshot but those to `keep`, and answers `()`.
+    /// snapshot but those to `keep`, and answers `Result<(), String>`, an error if it will not have this one.
     PutSnapshot {
         keep: Vec<SnapshotId>,
     },

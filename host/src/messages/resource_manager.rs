@@ -17,6 +17,8 @@ pub enum RmRequest {
     Hello,
     /// Anyone: `bool`.
     HasNode(NodeId),
+    /// Nodes: `bool`, whether the attempt has neither ended nor been given up.
+    IsCurrent(nmhost_protocol::AttemptId),
 
     /// People: the scheduler's `Room`. The queue and the label are as in a submission.
     Room { queue: String, label: Option<String> },

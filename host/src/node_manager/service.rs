@@ -8,7 +8,7 @@ use nmhost_protocol::abi::Sender;
 use nmhost_protocol::master::{FromNode, ToNode};
 
 use super::{Node, Tenancy};
-use crate::blocks::send_blocks;
+use crate::blocks::{send_blocks, send_whole_block};
 use crate::messages::{AttemptRequest, MasterKind, NodeRequest, NodeStatistics};
 use crate::net::{Caller, Reader, Service, Writer};
 use crate::storage::{answer_probe, send_source};
@@ -128,13 +128,19 @@ impl Tenancy {
                 let store = attempt().await?.blocks.clone();
                 Ok(tokio::task::spawn_blocking(move || store.remove(blocks)).await?)
             }
+            AttemptRequest::CopyBlock(block) => {
+                writer.reply(&attempt().await?.adopt_block(block).await?).await
+            }
+            AttemptRequest::ReadWholeBlock(number) => {
+                send_whole_block(&attempt().await?.blocks, number, writer).await
+            }
             AttemptRequest::S3Endpoints => writer.reply(&self.node.exports.s3_endpoints).await,
             AttemptRequest::GetSnapshot { id, since } => {
                 attempt().await?.serve_snapshot(id, since, writer).await
             }
             AttemptRequest::PutSnapshot { keep } => {
-                attempt().await?.accept_snapshot(&keep, reader).await?;
-                writer.reply(&()).await
+                let accepted = attempt().await?.accept_snapshot(&keep, reader).await;
+                writer.reply(&accepted.map_err(|error| format!("{error:#}"))).await
             }
         }
     }

@@ -110,6 +110,10 @@ impl ResourceManager {
             term.recovered.cancelled().await;
         }
         match (request, who.role) {
+            (RmRequest::IsCurrent(attempt), Role::Node) => {
+                let current = self.state.lock().scheduler.is_current(attempt);
+                writer.reply(&current).await
+            }
             (RmRequest::HasNode(node), _) => {
                 let running = self.state.lock().links.contains_key(&node);
                 writer.reply(&running).await

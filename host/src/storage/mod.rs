@@ -6,10 +6,12 @@ mod paths;
 mod probe;
 mod s3;
 mod source;
+mod tenure;
 
 use std::sync::Arc;
 
 pub use exports::Exports;
+use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{Answer, ErrorKind, FileInfo, HostError, Operation, Output, Staged};
 use nmhost_runtime::Namespace;
 pub use paths::{normalize, not_granted, shell_word};
@@ -19,8 +21,10 @@ pub use source::send_source;
 use tokio_util::task::TaskTracker;
 
 use self::folder::Folders;
+use self::tenure::Tenure;
 use crate::failure::Failure;
 use crate::limits::Buffers;
+use crate::net::Peers;
 
 const MAX_LISTED: usize = 2_000_000;
 const MAX_LISTING_BYTES: usize = 256 << 20;
@@ -32,6 +36,7 @@ const SUCCESS: &str = "_SUCCESS";
 pub struct Storage {
     folders: Arc<Folders>,
     s3: Arc<S3>,
+    tenure: Arc<Tenure>,
     operations: TaskTracker,
 }
 
@@ -47,8 +52,13 @@ pub enum StagedWriter {
 }
 
 impl Storage {
-    pub fn new(namespace: Namespace, s3: S3) -> Self {
-        Self { folders: Arc::new(Folders::new(namespace)), s3: Arc::new(s3), operations: TaskTracker::new() }
+    pub fn new(namespace: Namespace, s3: S3, attempt: AttemptId, peers: Arc<Peers>) -> Self {
+        Self {
+            folders: Arc::new(Folders::new(namespace, attempt)),
+            s3: Arc::new(s3),
+            tenure: Arc::new(Tenure { attempt, peers, closed: Default::default() }),
+            operations: TaskTracker::new(),
+        }
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -90,28 +100,41 @@ impl Storage {
     /// The operation runs to its end, whatever becomes of the guest that began it.
     pub fn begin(&self, operation: Operation, done: impl FnOnce(Answer) + Send + 'static) {
         let (Operation::CreateOutput { path }
+        | Operation::RedoOutput { path }
         | Operation::ReplaceOutput { path, .. }
         | Operation::Publish { output: Output { path, .. }, .. }
-        | Operation::Abort(Output { path, .. })) = &operation;
-        let (on_s3, folders, s3) = (s3::names(path), self.folders.clone(), self.s3.clone());
-        self.operations.spawn(async move {
-            done(if on_s3 {
-                s3.perform(operation).await
+        | Operation::Abort(Output { path, .. })) = &operation
+        else {
+            return done(Err(no_output()));
+        };
+        let on_s3 = s3::names(path);
+        let (folders, s3, tenure) = (self.folders.clone(), self.s3.clone(), self.tenure.clone());
+        let perform = async move {
+            if let Operation::Publish { .. } = operation {
+                tenure.confirm().await?;
+            }
+            if on_s3 {
+                s3.perform(operation, &tenure).await
             } else {
                 blocking(move || folders.perform(operation)).await
-            });
-        });
+            }
+        };
+        self.operations.spawn(async move { done(perform.await) });
     }
 
     /// Removes all that was staged and not published.
     pub async fn close(&self) {
+        self.tenure.closed.cancel();
         self.operations.close();
         self.operations.wait().await;
         if self.folders.has_outputs() {
             let folders = self.folders.clone();
             let _ = tokio::task::spawn_blocking(move || folders.abort_outputs()).await;
         }
-        self.s3.abort_uploads().await;
+        // A node that leaves a running attempt has parts that the master will still publish.
+        if self.s3.has_uploads() && self.tenure.has_ended().await {
+            self.s3.abort_uploads().await;
+        }
     }
 }
 
@@ -147,6 +170,10 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| HostError::new(ErrorKind::Io, error.to_string()))?
+}
+
+fn no_output() -> HostError {
+    HostError::new(ErrorKind::Invalid, "the operation is not about an output")
 }
 
 fn is_hidden(name: &[u8]) -> bool {

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod archives;
+pub mod damage;
 pub mod etcd;
 pub mod guests;
 mod neighbour;

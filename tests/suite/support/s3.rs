@@ -76,6 +76,12 @@ impl S3Server {
         self.curl(&[&self.url(key)]).unwrap_or_else(|| panic!("cannot get {key}"))
     }
 
+    /// Removes an object, or an unfinished upload.
+    pub fn remove(&self, key: &str) {
+        let removed = self.curl(&["--request", "DELETE", &format!("{}?recursive=true", self.url(key))]);
+        assert!(removed.is_some(), "cannot remove {key}");
+    }
+
     /// The names in a folder, sorted. Unfinished uploads are in `.uploads`.
     pub fn names(&self, folder: &str) -> Vec<String> {
         let listing = self.curl(&[

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use nmhost_protocol::master::{Grant, Locality};
-use nmhost_protocol::{Cause, ContainerId, Exit, Resources, settings};
+use nmhost_protocol::{Cause, ContainerId, Exit, NodeId, Resources, settings};
 
 use self::pool::Pool;
 use super::config::{Config, Elasticity};
@@ -19,6 +19,8 @@ use super::scheduler::Backlog;
 const STRAGGLER_WAIT: Duration = Duration::from_secs(5);
 /// When tasks have had no executor of their size for this long, idle ones of other sizes may be in the way.
 const MAKE_WAY_AFTER: Duration = Duration::from_millis(50);
+/// The application fails when this many executors in a row, over at least this long, were lost as they started.
+const MAX_LOST_STARTS: (u32, Duration) = (8, Duration::from_secs(120));
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
@@ -48,12 +50,15 @@ pub struct Allocator {
     max_failures: u32,
     failures: u32,
     first_failure: Option<Exit>,
+    /// How many in a row, and since when.
+    lost_starts: Option<(u32, Duration)>,
+    avoid: Vec<NodeId>,
     phase: Phase,
     /// The application's own size is first, once there is a context.
     pools: Vec<Pool>,
     /// Started, and not yet registered.
     starting: BTreeMap<ContainerId, Grant>,
-    /// Warned of preemption, and released as soon as their tasks are done.
+    /// Warned of preemption or retired, and released as soon as their tasks are done.
     leaving: BTreeSet<ContainerId>,
     make_way_at: Option<Duration>,
     actions: VecDeque<Action>,
@@ -69,6 +74,8 @@ impl Allocator {
             max_failures: config.max_executor_failures,
             failures: 0,
             first_failure: None,
+            lost_starts: None,
+            avoid: Vec::new(),
             phase: Phase::AwaitingContext { until: config.context_wait },
             pools: Vec::new(),
             starting: BTreeMap::new(),
@@ -78,14 +85,23 @@ impl Allocator {
         }
     }
 
+    /// It comes again from a driver that has lost its channel.
     pub fn handle_context(&mut self, now: Duration) {
-        if let Phase::AwaitingContext { .. } = self.phase {
-            self.phase = Phase::AwaitingExecutors { until: None };
-            self.pools.push(Pool::new(now, self.size, self.rules));
-            if self.rules.initial == 0 {
-                self.resume_driver();
+        match self.phase {
+            Phase::AwaitingContext { .. } => {
+                self.phase = Phase::AwaitingExecutors { until: None };
+                self.pools.push(Pool::new(now, self.size, self.rules));
+                if self.rules.initial == 0 {
+                    self.resume_driver();
+                }
             }
+            Phase::AwaitingExecutors { .. } => {}
+            Phase::Running => self.resume_driver(),
         }
+    }
+
+    pub fn handle_avoid(&mut self, nodes: Vec<NodeId>) {
+        self.avoid = nodes;
     }
 
     /// Follows every piece of news, once the scheduler has placed what it can.
@@ -122,11 +138,14 @@ impl Allocator {
             } else {
                 self.rules.initial.saturating_sub(pool.len())
             };
-            if wanted != pool.asked || wanted > 0 && pool.near.is_empty() != backlog.nodes.is_empty() {
+            let moved = pool.near.is_empty() != backlog.nodes.is_empty() || pool.avoid != self.avoid;
+            if wanted != pool.asked || wanted > 0 && moved {
                 let mut locality = self.placement.clone();
                 if locality == Locality::default() {
                     locality.hosts.extend(backlog.nodes.iter().map(ToString::to_string));
                 }
+                locality.avoid.clone_from(&self.avoid);
+                pool.avoid.clone_from(&self.avoid);
                 let change = i64::from(wanted) - i64::from(std::mem::replace(&mut pool.asked, wanted));
                 pool.near.clone_from(&backlog.nodes);
                 self.actions.push_back(Action::Ask { size: pool.size, change, locality });
@@ -153,6 +172,7 @@ impl Allocator {
     /// Gives the executor's grant, unless it has gone meanwhile.
     pub fn handle_registered(&mut self, now: Duration, container: ContainerId) -> Option<Grant> {
         let grant = self.starting.remove(&container)?;
+        self.lost_starts = None;
         if let Phase::AwaitingExecutors { until } = &mut self.phase {
             until.get_or_insert(now + STRAGGLER_WAIT);
             self.resume_unless_starting();
@@ -160,34 +180,52 @@ impl Allocator {
         Some(grant)
     }
 
-    pub fn handle_preempting(&mut self, container: ContainerId) {
-        if self.dismiss(container) {
-            self.leaving.insert(container);
-        }
+    /// Another is asked for, and this one is released once it has no task.
+    pub fn handle_retiring(&mut self, container: ContainerId) {
+        self.handle_replaced(container);
+        self.leaving.insert(container);
     }
 
-    pub fn handle_completed(&mut self, container: ContainerId, exit: Exit) {
-        self.dismiss(container);
-        self.leaving.remove(&container);
-        if !matches!(exit.cause, Cause::Lost | Cause::Killed | Cause::Preempted) {
-            self.failures += 1;
-            let first = self.first_failure.get_or_insert(exit);
-            if self.failures >= self.max_failures {
-                let message = format!(
-                    "executors failed {} times, which is all that {} allows; the first: {first}",
-                    self.failures,
-                    settings::EXECUTOR_MAX_FAILURES
-                );
-                self.actions.push_back(Action::Unregister(Exit::new(Cause::Lost, message)));
-            }
-        }
-    }
-
-    /// Gives whether it was in a pool.
-    fn dismiss(&mut self, container: ContainerId) -> bool {
+    /// Another is asked for, and this one stays until it retires.
+    pub fn handle_replaced(&mut self, container: ContainerId) {
         self.starting.remove(&container);
         self.resume_unless_starting();
-        self.pools.iter_mut().any(|pool| pool.members.remove(&container).is_some())
+        self.pools.iter_mut().for_each(|pool| _ = pool.members.remove(&container));
+    }
+
+    pub fn handle_completed(&mut self, now: Duration, container: ContainerId, exit: Exit) {
+        let was_starting = self.starting.contains_key(&container);
+        self.handle_replaced(container);
+        self.leaving.remove(&container);
+        let why = match exit.cause {
+            Cause::Lost
+                if was_starting
+                    && self
+                        .pools
+                        .iter()
+                        .all(|pool| pool.members.keys().all(|it| self.starting.contains_key(it))) =>
+            {
+                let (count, since) = self.lost_starts.get_or_insert((0, now));
+                *count += 1;
+                if *count < MAX_LOST_STARTS.0 || now - *since < MAX_LOST_STARTS.1 {
+                    return;
+                }
+                format!("{count} executors in a row were lost as they started; the last: {exit}")
+            }
+            Cause::Lost | Cause::Killed | Cause::Preempted => return,
+            _ => {
+                self.failures += 1;
+                let first = self.first_failure.get_or_insert(exit);
+                if self.failures < self.max_failures {
+                    return;
+                }
+                let (failures, key) = (self.failures, settings::EXECUTOR_MAX_FAILURES);
+                format!(
+                    "executors failed {failures} times, which is all that {key} allows; the first: {first}"
+                )
+            }
+        };
+        self.actions.push_back(Action::Unregister(Exit::new(Cause::Lost, why)));
     }
 
     /// A size that only some stages want costs just their jobs.

@@ -16,6 +16,7 @@ pub struct Pool {
     pub asked: u32,
     /// The nodes that were named when they were asked for.
     pub near: Vec<NodeId>,
+    pub avoid: Vec<NodeId>,
     /// Granted, and not on their way out. Each says since when it has had nothing to do.
     pub members: BTreeMap<ContainerId, Option<Duration>>,
     /// The first target stands until there has been work, or until this time.
@@ -34,6 +35,7 @@ impl Pool {
             target: rules.initial,
             asked: 0,
             near: Vec::new(),
+            avoid: Vec::new(),
             members: BTreeMap::new(),
             fresh_until: Some(now.saturating_add(rules.idle_timeout)),
             growth: None,

@@ -61,7 +61,7 @@ impl Bench {
                 }
                 Action::Release(container) => {
                     self.running.retain(|grant| grant.container != container);
-                    self.allocator.handle_completed(container, Exit::new(Cause::Killed, ""));
+                    self.allocator.handle_completed(self.now, container, Exit::new(Cause::Killed, ""));
                 }
                 Action::ResumeDriver | Action::Unregister(_) => {}
             }
@@ -129,7 +129,7 @@ fn a_warned_executor_goes_when_its_task_is_done_and_is_asked_for_again() {
     let mut bench = Bench::new(2, &[(settings::EXECUTOR_INSTANCES, "2")]);
     bench.work(SIZE, 2, &[], 0);
     bench.room = 1;
-    bench.allocator.handle_preempting(bench.running[1].container);
+    bench.allocator.handle_retiring(bench.running[1].container);
     assert_eq!((bench.work(SIZE, 2, &[], 10), bench.asked[0].1), (2, 1));
     assert_eq!(bench.work(SIZE, 1, &[], 0), 1);
 }

@@ -7,8 +7,8 @@ use nmhost_protocol::abi::{Answer, Operation, Output, Reply, SnapshotId, Staged}
 use nmhost_protocol::events::Event;
 
 use super::stage::Stage;
-use super::{Action, Scheduler};
-use crate::messages::{JobPlan, News, RddId, Records, ToDriver, Update};
+use super::{Action, Errand, Scheduler};
+use crate::messages::{JobPlan, News, RddId, Records, Source, TaskId, ToDriver, Update, is_among};
 
 /// The driver hears of a job when it ends, or when this much has gathered.
 const NEWS_BYTES: usize = 512 << 10;
@@ -67,22 +67,24 @@ impl Scheduler {
         };
         self.jobs.insert(id, job);
         match plan.output {
-            Some(operation) => self.actions.push_back(Action::Begin(id, operation)),
+            Some(operation) => self.begin(id, number, operation),
             None => self.start_job(id),
         }
     }
 
-    pub fn handle_operation_done(&mut self, id: RddId, answer: Answer) {
-        match (self.jobs.get_mut(&id), answer) {
+    fn begin(&mut self, id: RddId, number: u32, operation: Operation) {
+        self.actions.push_back(Action::Begin(Errand::Output(id, number), operation));
+    }
+
+    pub(super) fn handle_output_done(&mut self, id: RddId, number: u32, answer: Answer) {
+        match (self.jobs.get_mut(&id).filter(|job| job.number == number), answer) {
             (Some(job), Ok(Reply::Output(output))) => {
                 job.phase = Phase::Running(Some(output));
                 self.start_job(id);
             }
             (Some(_), Ok(_)) => self.end_job(id, Ok(())),
             (Some(_), Err(error)) => self.fail_job(id, error.message),
-            (None, Ok(Reply::Output(output))) => {
-                self.actions.push_back(Action::Begin(id, Operation::Abort(output)))
-            }
+            (None, Ok(Reply::Output(output))) => self.begin(id, number, Operation::Abort(output)),
             (None, _) => {}
         }
     }
@@ -93,8 +95,11 @@ impl Scheduler {
         }
     }
 
+    /// The stages keep their blocks, since the driver may come back.
     pub fn handle_driver_gone(&mut self) {
-        Vec::from_iter(self.jobs.keys().copied()).into_iter().for_each(|id| self.handle_cancel(id));
+        for id in Vec::from_iter(self.jobs.keys().copied()) {
+            self.fail_job(id, "it was cancelled, as its driver has gone".into());
+        }
     }
 
     /// Wants every partition of the job. It also starts again one whose results were discarded.
@@ -107,12 +112,19 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn take_updates(&mut self, id: RddId, updates: Vec<Update>) {
+    pub(super) fn take_updates(&mut self, id: RddId, task: TaskId, updates: Vec<Update>) {
         for update in updates {
             if let Some(news) = self.room_for_news(id, update.value.len()) {
-                news.updates.push(update);
+                news.updates.push((task, update));
             }
         }
+    }
+
+    pub(super) fn void_updates(&mut self, tasks: Vec<Source>) {
+        for job in self.jobs.values_mut() {
+            job.news.updates.retain(|(task, _)| !is_among(*task, &tasks));
+        }
+        self.actions.push_back(Action::TellDriver(ToDriver::Void(tasks)));
     }
 
     pub(super) fn take_file(&mut self, id: RddId, partition: u32, file: (String, Staged)) {
@@ -148,7 +160,7 @@ impl Scheduler {
     pub(super) fn complete_job(&mut self, id: RddId) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let files = std::mem::take(&mut job.files).into_values().collect();
-        let output = job.output().cloned();
+        let (number, output) = (job.number, job.output().cloned());
         if let Some(output) = &output {
             job.phase = Phase::Publishing(output.clone());
         }
@@ -158,10 +170,22 @@ impl Scheduler {
                 used.extend(&stage.parents);
             }
         }
+        self.report_checksums();
         match output {
-            Some(output) => self.actions.push_back(Action::Begin(id, Operation::Publish { output, files })),
+            Some(output) => self.begin(id, number, Operation::Publish { output, files }),
             None => self.end_job(id, Ok(())),
         }
+    }
+
+    fn report_checksums(&mut self) {
+        self.unreported.retain(|id| {
+            let Some(stage) = self.stages.get(id) else { return false };
+            if stage.delivered {
+                let checksums = stage.tasks.iter().map(|task| task.checksum).collect();
+                self.actions.push_back(Action::TellDriver(ToDriver::Delivered(*id, checksums)));
+            }
+            !stage.delivered
+        });
     }
 
     pub(super) fn fail_job(&mut self, id: RddId, why: String) {
@@ -176,8 +200,9 @@ impl Scheduler {
         }
         self.stages.remove(&id);
         if let (Some(output), Err(_)) = (job.output(), &end) {
-            self.actions.push_back(Action::Begin(id, Operation::Abort(output.clone())));
+            self.begin(id, job.number, Operation::Abort(output.clone()));
         }
+        self.drains.idle_since = self.now;
         self.log(Event::JobEnded { job: job.number, failure });
         self.actions.push_back(Action::TellDriver(ToDriver::News {
             job: id,

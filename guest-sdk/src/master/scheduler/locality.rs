@@ -44,6 +44,14 @@ impl Presence {
         self.on_node.entry(node).and_modify(|count| *count -= 1);
     }
 
+    pub fn node_of(&self, container: ContainerId) -> Option<&NodeId> {
+        self.nodes.get(&container)
+    }
+
+    pub fn on(&self, node: &NodeId) -> Vec<ContainerId> {
+        self.nodes.iter().filter(|(_, other)| *other == node).map(|(container, _)| *container).collect()
+    }
+
     pub fn share_a_rack(&self, one: &NodeId, other: &NodeId) -> bool {
         self.racks.get(one) == self.racks.get(other)
     }
@@ -83,6 +91,9 @@ impl Scheduler {
         let mut all = Vec::new();
         for executor in self.executors.values() {
             entry(&mut all, executor.size).launched += executor.launched;
+        }
+        for size in &self.uncopied {
+            entry(&mut all, *size).queued += 1;
         }
         for (_, id) in &self.runnable {
             let Stage { size, run: Some(run), .. } = &self.stages[id] else { continue };

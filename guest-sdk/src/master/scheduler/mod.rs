@@ -3,27 +3,32 @@
 //! Work is pulled. A job wants partitions of its last stage. A stage whose inputs are missing wants those
 //! of its parents, and waits for them. Recovery is the same rule: a lost block is just a missing input.
 
+mod drain;
+mod exclusion;
 mod jobs;
 mod locality;
 mod placement;
 mod recovery;
+mod speculation;
 mod stage;
 mod stages;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use nmhost_protocol::abi::{BlockId, Operation};
+use nmhost_protocol::abi::{Answer, BlockId, Operation};
 use nmhost_protocol::events::Event;
 use nmhost_protocol::{ContainerId, NodeId, Resources};
 
+use self::drain::Drains;
+use self::exclusion::Exclusions;
 use self::jobs::Job;
 pub use self::locality::Backlog;
 use self::locality::Presence;
 use self::placement::{Executor, Launched};
 use self::stage::Stage;
-use super::Config;
-use crate::messages::{LaunchId, RddId, ToDriver, ToExecutor};
+use super::config::{Config, Speculation};
+use crate::messages::{LaunchId, RddId, TaskId, ToDriver, ToExecutor};
 
 #[derive(Debug)]
 pub enum Action {
@@ -31,13 +36,32 @@ pub enum Action {
     TellDriver(ToDriver),
     TellExecutor(ContainerId, ToExecutor),
     DropBlocks(Vec<BlockId>),
-    /// Its answer goes to [`Scheduler::handle_operation_done`], with this job.
-    Begin(RddId, Operation),
+    /// Its answer goes to [`Scheduler::handle_operation_done`].
+    Begin(Errand, Operation),
+    /// Another executor is to be asked for in this one's place.
+    Replace(ContainerId),
+    /// The same, and this one is to be released when its tasks are done.
+    Retire(ContainerId),
+    /// New executors should be on other nodes than these.
+    Avoid(Vec<NodeId>),
+    /// The application needs nothing of this draining node any more.
+    Vacated(NodeId),
+}
+
+/// What an operation is for.
+#[derive(Debug)]
+pub enum Errand {
+    /// With the job's number, since a driver that comes back submits the same job again.
+    Output(RddId, u32),
+    Move(TaskId, BlockId),
 }
 
 #[derive(Default)]
 pub struct Scheduler {
     max_task_failures: u32,
+    max_losses: u32,
+    speculation: Option<Speculation>,
+    driver_outlives: bool,
     executor_size: Resources,
     locality_wait: Duration,
     now: Duration,
@@ -52,8 +76,14 @@ pub struct Scheduler {
     runnable: BTreeSet<(RddId, RddId)>,
     executors: BTreeMap<ContainerId, Executor>,
     launched: BTreeMap<LaunchId, Launched>,
-    /// Nodes where an executor was lost, and none has registered since.
-    suspects: BTreeSet<NodeId>,
+    exclusions: Exclusions,
+    drains: Drains,
+    /// When to look for slow tasks next.
+    speculate_at: Option<Duration>,
+    /// The size of executor for each slow task whose copy found no room.
+    uncopied: Vec<Resources>,
+    /// Stages with checksums that the driver has not had.
+    unreported: BTreeSet<RddId>,
     counts: Counts,
     actions: VecDeque<Action>,
     placed: bool,
@@ -69,16 +99,39 @@ struct Counts {
 }
 
 impl Scheduler {
-    pub fn new(&Config { max_task_failures, executor_size, locality_wait, .. }: &Config) -> Self {
-        Self { max_task_failures, executor_size, locality_wait, ..Self::default() }
+    /// `home` is the master's own node.
+    pub fn new(config: &Config, home: Option<NodeId>) -> Self {
+        Self {
+            max_task_failures: config.max_task_failures,
+            max_losses: config.max_losses,
+            speculation: config.speculation,
+            driver_outlives: config.driver_outlives,
+            executor_size: config.executor_size,
+            locality_wait: config.locality_wait,
+            exclusions: Exclusions::new(config.exclusion),
+            drains: Drains::new(config, home),
+            ..Self::default()
+        }
     }
 
+    /// Comes before the news of that time.
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
+        self.end_exclusions();
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.deadline
+        [self.deadline, self.speculate_at, self.exclusions.deadline(), self.drains.deadline]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn handle_operation_done(&mut self, errand: Errand, answer: Answer) {
+        match errand {
+            Errand::Output(job, number) => self.handle_output_done(job, number, answer),
+            Errand::Move(task, block) => self.handle_block_moved(task, block, answer),
+        }
     }
 
     /// Tasks are placed here, after all the news is in, so that they go out in batches.
@@ -88,7 +141,9 @@ impl Scheduler {
                 while let Some(stage) = self.stirred.pop_last() {
                     self.start_wanted(stage);
                 }
+                self.evacuate();
                 self.place();
+                self.speculate();
                 if self.stirred.is_empty() {
                     break;
                 }

@@ -1,5 +1,7 @@
 //! Hands queued tasks to executors.
 
+use std::time::Duration;
+
 use nmhost_protocol::abi::MAX_MESSAGE;
 use nmhost_protocol::events::Event;
 use nmhost_protocol::master::Grant;
@@ -19,11 +21,13 @@ const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Executor {
     number: u32,
-    node: NodeId,
+    pub node: NodeId,
     pub size: Resources,
     pub launched: u64,
     /// It has been warned of preemption, or released, and gets no more tasks.
-    leaving: bool,
+    pub leaving: bool,
+    /// Its node is avoided, and others can do its work.
+    pub benched: bool,
     batch: Vec<TaskLaunch>,
     batch_bytes: usize,
 }
@@ -32,9 +36,17 @@ pub struct Executor {
 pub struct Launched {
     pub executor: ContainerId,
     pub executor_number: u32,
+    pub node: NodeId,
+    pub at: Duration,
     pub stage: RddId,
     pub partition: u32,
     pub attempt: u32,
+}
+
+impl Executor {
+    pub fn takes(&self, size: Resources) -> bool {
+        self.size == size && !self.leaving && !self.benched
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +84,6 @@ impl Scheduler {
     pub fn handle_executor_added(&mut self, Grant { container, node, resources, .. }: Grant) {
         let (number, cores) = (self.counts.executors, u64::from(resources.cores.max(1)));
         self.counts.executors += 1;
-        self.suspects.remove(&node);
         let properties = Properties { node: node.clone(), task_memory: resources.memory / cores };
         self.actions.push_back(Action::TellExecutor(container, ToExecutor::Registered(properties)));
         self.log(Event::ExecutorAdded { executor: number, container, node: node.clone(), resources });
@@ -82,6 +93,7 @@ impl Scheduler {
             size: resources,
             launched: 0,
             leaving: false,
+            benched: false,
             batch: Vec::new(),
             batch_bytes: 0,
         };
@@ -90,11 +102,14 @@ impl Scheduler {
 
     /// Its blocks are kept by its node, so they count as present until a task says otherwise.
     pub fn handle_executor_removed(&mut self, container: ContainerId, exit: &Exit) {
+        let node = self.presence.node_of(container).cloned();
         self.presence.remove(container);
-        let Some(executor) = self.executors.remove(&container) else { return };
-        if exit.cause == Cause::Lost {
-            self.suspects.insert(executor.node);
+        match (node, exit.cause) {
+            (None, _) | (_, Cause::Killed | Cause::Preempted) => {}
+            (Some(node), Cause::Lost) => self.exclude(node),
+            (Some(node), _) => self.blame(node),
         }
+        let Some(executor) = self.executors.remove(&container) else { return };
         self.log(Event::ExecutorRemoved { executor: executor.number, reason: exit.to_string() });
         let orphans = self.launched.iter().filter(|(_, launched)| launched.executor == container);
         for launch in Vec::from_iter(orphans.map(|(launch, _)| *launch)) {
@@ -111,12 +126,21 @@ impl Scheduler {
         Some(launched)
     }
 
+    /// It keeps its place until its executor reports its end.
+    pub(super) fn cancel(&mut self, launch: LaunchId) {
+        let executor = self.launched[&launch].executor;
+        // The order to launch it must go first.
+        self.send_batch(executor);
+        self.actions.push_back(Action::TellExecutor(executor, ToExecutor::Cancel(launch)));
+    }
+
     pub(super) fn place(&mut self) {
         self.deadline = None;
         self.runnable.retain(|(_, id)| self.stages[id].run.as_ref().is_some_and(|run| run.queue.len() > 0));
         if self.runnable.is_empty() {
             return;
         }
+        self.bench_excluded();
         let mut containers = Vec::from_iter(self.executors.keys().copied());
         containers.sort_by_key(|container| self.executors[container].launched);
         let stages = Vec::from_iter(self.runnable.iter().map(|(_, stage)| *stage));
@@ -134,15 +158,22 @@ impl Scheduler {
 
     fn offer(&mut self, id: RddId, container: ContainerId, round: Round) -> Option<()> {
         let executor = &self.executors[&container];
-        let stage =
-            self.stages.get_mut(&id).filter(|stage| stage.size == executor.size && !executor.leaving)?;
+        let stage = self.stages.get_mut(&id).filter(|stage| executor.takes(stage.size))?;
         let (run, cores) = (stage.run.as_mut()?, u64::from(executor.size.cores));
         let ahead = if let Round::Ahead = round { ahead(run, cores, self.executors.len()) } else { 0 };
         if executor.launched >= cores + ahead || run.queue.len() == 0 {
             return None;
         }
         let partition = match round {
-            Round::Near | Round::Ahead => run.queue.pop_near(&executor.node)?,
+            Round::Near => {
+                let failed_least_here = |partition| {
+                    let setbacks = &run.setbacks[&partition];
+                    let mut others = self.executors.values().filter(|other| other.takes(executor.size));
+                    others.all(|other| setbacks.on(&other.node) >= setbacks.on(&executor.node))
+                };
+                run.queue.pop_retry(failed_least_here).or_else(|| run.queue.pop_near(&executor.node))?
+            }
+            Round::Ahead => run.queue.pop_near(&executor.node)?,
             Round::Rack | Round::Anywhere => {
                 let since = *run.passed_over_at.get_or_insert(self.now);
                 run.queue.pop_far(|home| {
@@ -163,15 +194,16 @@ impl Scheduler {
         Some(())
     }
 
-    /// Gives `None` if an input has gone since the task was queued.
-    fn launch(&mut self, stage: RddId, partition: u32, container: ContainerId) -> Option<()> {
+    /// Gives `None` if an input has gone since the task was queued. A task that runs already gets a copy.
+    pub(super) fn launch(&mut self, stage: RddId, partition: u32, container: ContainerId) -> Option<()> {
         let Stage { tasks, seed, run: Some(run), .. } = &self.stages[&stage] else { return None };
         let inputs = tasks[partition as usize].sources.iter().map(|&(parent, which)| {
             let blocks =
                 self.stages[&parent].partitions(which).map(|p| self.stages[&parent].block(p).cloned());
             Some(((parent, which), blocks.collect::<Option<_>>()?))
         });
-        let (job, attempt) = (run.job, run.setbacks.get(&partition).map_or(0, |setbacks| setbacks.all));
+        let (job, attempt) =
+            (run.job, run.setbacks.get(&partition).map_or(0, |setbacks| setbacks.next_attempt));
         let output = self.jobs[&job].output().filter(|_| stage == job).cloned();
         let order = TaskOrder { stage, partition, attempt, inputs: inputs.collect::<Option<_>>()?, output };
         let order = wire::encode(&order);
@@ -182,11 +214,15 @@ impl Scheduler {
         let id = LaunchId(self.counts.launches);
         self.counts.launches += 1;
         let seed = u64::from(*seed) << 32 | u64::from(partition);
-        self.stages.get_mut(&stage)?.tasks[partition as usize].state = State::Launched(id);
+        let Stage { tasks, run, .. } = self.stages.get_mut(&stage)?;
+        match &mut tasks[partition as usize].state {
+            State::Launched(_) => drop(run.as_mut()?.copies.insert(partition, id)),
+            state => *state = State::Launched(id),
+        }
 
         let executor = self.executors.get_mut(&container)?;
-        let launched =
-            Launched { executor: container, executor_number: executor.number, stage, partition, attempt };
+        let (executor_number, node, at) = (executor.number, executor.node.clone(), self.now);
+        let launched = Launched { executor: container, executor_number, node, at, stage, partition, attempt };
         self.launched.insert(id, launched);
         executor.launched += 1;
         executor.batch_bytes += order.len();
@@ -203,7 +239,7 @@ impl Scheduler {
         Some(())
     }
 
-    fn send_batch(&mut self, container: ContainerId) {
+    pub(super) fn send_batch(&mut self, container: ContainerId) {
         if let Some(executor) =
             self.executors.get_mut(&container).filter(|executor| !executor.batch.is_empty())
         {

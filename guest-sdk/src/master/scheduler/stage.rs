@@ -7,7 +7,7 @@ use nmhost_protocol::abi::{Block, BlockId};
 use nmhost_protocol::events::TaskMetrics;
 use nmhost_protocol::{NodeId, Resources};
 
-use crate::messages::{LaunchId, RddId, Source, StagePlan};
+use crate::messages::{LaunchId, RddId, Source, StagePlan, TaskId};
 
 pub struct Stage {
     pub name: String,
@@ -67,23 +67,39 @@ pub struct Run {
     pub waiters: BTreeSet<RddId>,
     pub setbacks: BTreeMap<u32, Setbacks>,
     /// How often each input has been reported lost.
-    pub losses: BTreeMap<(RddId, u32), u32>,
+    pub losses: BTreeMap<TaskId, u32>,
+    /// The second attempt of each slow task, beside the one in its state.
+    pub copies: BTreeMap<u32, LaunchId>,
+    /// Of the tasks that succeeded, in microseconds. Kept only for speculation.
+    pub durations: Vec<u64>,
 }
 
 /// The attempts of one task that did not succeed.
 #[derive(Default)]
 pub struct Setbacks {
-    pub all: u32,
+    /// The number of the next.
+    pub next_attempt: u32,
     /// Those that were its own fault.
     pub failures: u32,
+    pub interruptions: u32,
     pub first_failure: Option<String>,
+    /// Where each ran that its node may have spoilt.
+    pub nodes: Vec<NodeId>,
 }
 
 /// Tasks that can start, by the node that has their input.
 #[derive(Default)]
 pub struct Queue {
     by_node: BTreeMap<Option<NodeId>, VecDeque<u32>>,
+    /// Tasks that would rather not go back to where they failed.
+    retries: VecDeque<u32>,
     len: usize,
+}
+
+impl Setbacks {
+    pub fn on(&self, node: &NodeId) -> usize {
+        self.nodes.iter().filter(|other| *other == node).count()
+    }
 }
 
 impl Stage {
@@ -148,6 +164,18 @@ impl Queue {
     pub fn push(&mut self, node: Option<NodeId>, partition: u32) {
         self.by_node.entry(node).or_default().push_back(partition);
         self.len += 1;
+    }
+
+    pub fn push_retry(&mut self, partition: u32) {
+        self.retries.push_back(partition);
+        self.len += 1;
+    }
+
+    /// It looks only at the oldest, so that a flood of failures stays cheap.
+    pub fn pop_retry(&mut self, chosen: impl Fn(u32) -> bool) -> Option<u32> {
+        let place = self.retries.iter().take(64).position(|partition| chosen(*partition))?;
+        self.len -= 1;
+        self.retries.remove(place)
     }
 
     /// Takes a task whose input is on this node, or nowhere in particular.

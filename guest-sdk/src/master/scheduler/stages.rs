@@ -4,13 +4,22 @@ use std::collections::BTreeMap;
 
 use nmhost_protocol::events::Event;
 
+use super::Scheduler;
 use super::stage::{Run, Stage, State};
-use super::{Action, Scheduler};
-use crate::messages::{RddId, Source, StagePlan, ToExecutor};
+use crate::messages::{Checksums, RddId, Source, StagePlan};
 
 impl Scheduler {
+    /// A driver that comes back defines them all again.
     pub fn handle_stages(&mut self, plans: Vec<StagePlan>) {
-        self.stages.extend(plans.into_iter().map(|plan| (plan.id, Stage::new(plan, self.executor_size))));
+        for plan in plans {
+            self.stages.entry(plan.id).or_insert_with(|| Stage::new(plan, self.executor_size));
+        }
+    }
+
+    pub fn handle_delivered(&mut self, id: RddId, checksums: Checksums) {
+        let Some(stage) = self.stages.get_mut(&id).filter(|stage| stage.number.is_none()) else { return };
+        stage.delivered = true;
+        stage.tasks.iter_mut().zip(checksums).for_each(|(task, checksum)| task.checksum = checksum);
     }
 
     pub fn handle_unpersist(&mut self, id: RddId) {
@@ -104,7 +113,10 @@ impl Scheduler {
         run.wanted = blocked;
         for (node, partition) in ready {
             tasks[partition as usize].state = State::Queued;
-            run.queue.push(node, partition);
+            match run.setbacks.get(&partition) {
+                Some(setbacks) if !setbacks.nodes.is_empty() => run.queue.push_retry(partition),
+                _ => run.queue.push(node, partition),
+            }
         }
     }
 
@@ -125,15 +137,16 @@ impl Scheduler {
     pub(super) fn end_run(&mut self, id: RddId, failure: Option<&str>) {
         let Some(stage) = self.stages.get_mut(&id) else { return };
         let Some(mut run) = stage.run.take() else { return };
+        let mut launches = Vec::from_iter(run.copies.values().copied());
         for task in &mut stage.tasks {
             if let State::Launched(launch) = task.state {
-                let executor = self.launched[&launch].executor;
-                self.actions.push_back(Action::TellExecutor(executor, ToExecutor::Cancel(launch)));
+                launches.push(launch);
             }
             if let State::Wanted | State::Queued | State::Launched(_) = task.state {
                 task.state = State::Idle;
             }
         }
+        launches.into_iter().for_each(|launch| self.cancel(launch));
         if let Some(job) = self.jobs.get_mut(&run.job) {
             job.runs.remove(&id);
         }

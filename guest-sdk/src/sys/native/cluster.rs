@@ -54,6 +54,7 @@ pub struct State {
     pub event_log: Vec<u8>,
     threads: HashMap<thread::ThreadId, JoinHandle<()>>,
     last_handle: u32,
+    driver_has_connected: bool,
 }
 
 pub struct Instance {
@@ -180,6 +181,11 @@ impl State {
         if let Some(channel) = self.channels.get(&channel) {
             self.post(channel.owner, event);
         }
+    }
+
+    /// The driver's first channel is always made, so that it hears of the master's end from that.
+    pub fn master_has_left_driver(&mut self) -> bool {
+        std::mem::replace(&mut self.driver_has_connected, true) && !self.instances.contains_key(&MASTER)
     }
 
     pub fn connect(&mut self, owner: InstanceId, address: Address) -> Handle {

@@ -131,6 +131,9 @@ impl Guest {
                     state.close_channel(me, handle, None);
                 }
             }
+            Call::Connect(Address::Master) if me == DRIVER && state.master_has_left_driver() => {
+                return Err(HostError::new(ErrorKind::NotFound, "the application has ended"));
+            }
             Call::Connect(address) => return Ok(Reply::Handle(state.connect(me, address))),
             Call::Send { channel, message } => cluster.send(&mut state, channel, message),
             Call::Snapshot => {

@@ -171,6 +171,12 @@ impl Storage {
                 self.outputs.remove(&output.token)
             }
             Operation::Abort(output) => self.outputs.remove(&output.token),
+            Operation::RedoOutput { .. } | Operation::CopyBlock { .. } => {
+                return Err(HostError::new(
+                    ErrorKind::Invalid,
+                    "here no master is lost, and no node drained",
+                ));
+            }
         };
         Ok(Reply::Done)
     }

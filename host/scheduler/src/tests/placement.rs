@@ -36,8 +36,15 @@ fn a_host_comes_before_its_rack_and_that_before_any_node() {
 }
 
 #[test]
+fn an_avoided_node_is_taken_only_when_no_other_has_room() {
+    let (nodes, _) = nodes_for(Locality { avoid: vec![node(2), node(3)], ..Locality::default() }, 3);
+    assert_eq!(HashSet::<_>::from_iter(&nodes[..2]), HashSet::from([&node(0), &node(1)]));
+    assert_eq!(nodes[2], node(3));
+}
+
+#[test]
 fn a_strict_ask_waits_for_its_host() {
-    let strictly = |name: &str| Locality { hosts: vec![name.into()], racks: Vec::new(), strict: true };
+    let strictly = |name: &str| Locality { hosts: vec![name.into()], strict: true, ..Locality::default() };
     let (nodes, reason) = nodes_for(strictly("host1"), 2);
     assert_eq!(nodes, [node(1)]);
     assert!(reason.unwrap().contains("0 cores free"));

@@ -39,6 +39,7 @@ enum Kind {
     Count,
     Integer,
     Ratio,
+    Factor,
     Size,
     Duration,
 }
@@ -82,6 +83,8 @@ const KNOWN: &[(Kind, &[&str])] = &[
         &[
             key::DYNAMIC_ALLOCATION,
             key::STRICT_PLACEMENT,
+            key::SPECULATION,
+            key::EXCLUDE_ON_FAILURE,
             SUPERVISE,
             SPREAD[0],
             SPREAD[1],
@@ -99,6 +102,7 @@ const KNOWN: &[(Kind, &[&str])] = &[
             key::DEFAULT_PARALLELISM,
             key::TASK_MAX_FAILURES,
             key::EXECUTOR_MAX_FAILURES,
+            key::STAGE_MAX_ATTEMPTS,
             key::MIN_EXECUTORS,
             key::MAX_EXECUTORS,
             key::INITIAL_EXECUTORS,
@@ -110,7 +114,8 @@ const KNOWN: &[(Kind, &[&str])] = &[
         ],
     ),
     (Kind::Integer, &[PRIORITY]),
-    (Kind::Ratio, &[key::ALLOCATION_RATIO]),
+    (Kind::Ratio, &[key::ALLOCATION_RATIO, key::SPECULATION_QUANTILE]),
+    (Kind::Factor, &[key::SPECULATION_MULTIPLIER]),
     (
         Kind::Size,
         &[key::EXECUTOR_MEMORY, key::DRIVER_MEMORY, key::MAX_RESULT_SIZE, key::SHELL_MEMORY, MASTER_MEMORY],
@@ -124,6 +129,10 @@ const KNOWN: &[(Kind, &[&str])] = &[
             key::BACKLOG_TIMEOUT,
             key::SUSTAINED_BACKLOG_TIMEOUT,
             key::IDLE_TIMEOUT,
+            key::EXCLUSION_TIMEOUT,
+            key::SPECULATION_INTERVAL,
+            key::SPECULATION_MIN_RUNTIME,
+            key::SPECULATION_THRESHOLD,
         ],
     ),
 ];
@@ -172,6 +181,12 @@ fn check_value(settings: &Settings, kind: Kind, key: &str) -> Result<()> {
         Kind::Integer => _ = settings.number::<i32>(key)?,
         Kind::Size => _ = settings.size(key, 1)?,
         Kind::Duration => _ = settings.duration(key, Duration::from_millis(1))?,
+        Kind::Factor => {
+            ensure!(
+                settings.number::<f64>(key)?.is_some_and(|factor| factor >= 0.0),
+                "{key} must be at least 0"
+            )
+        }
         Kind::Ratio => {
             let ratio = settings.number::<f64>(key)?;
             ensure!(

@@ -2,11 +2,15 @@
 
 mod input;
 mod output;
+mod place;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::io;
 
 pub use input::{FileReader, list};
+use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{ErrorKind, HostError};
 use nmhost_runtime::{Namespace, Resolved};
 pub use output::StagedFile;
@@ -16,13 +20,14 @@ use super::not_granted;
 
 pub struct Folders {
     pub namespace: Namespace,
+    attempt: AttemptId,
     /// The outputs that this host's master has begun, by token.
     outputs: Mutex<HashMap<u64, output::Staging>>,
 }
 
 impl Folders {
-    pub fn new(namespace: Namespace) -> Self {
-        Self { namespace, outputs: Mutex::default() }
+    pub fn new(namespace: Namespace, attempt: AttemptId) -> Self {
+        Self { namespace, attempt, outputs: Mutex::default() }
     }
 
     fn resolve(&self, path: &str, to_write: bool) -> Result<Resolved, HostError> {

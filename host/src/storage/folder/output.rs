@@ -7,28 +7,17 @@ use std::sync::Arc;
 
 use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
 use nmhost_protocol::abi::{Answer, ErrorKind, HostError, Operation, Output, Reply, Staged};
-use rustix::fs::{OFlags, RenameFlags, renameat_with};
+use rustix::fs::OFlags;
 
+use super::place::Place;
 use super::{Folders, failed};
-use crate::messages::is_file_name;
-use crate::storage::{SUCCESS, check_outputs, ended, exists, holds_input};
-
-/// The folder, within the hidden one, that becomes the output.
-const READY: &str = "ready";
-const OLD: &str = "old";
-
-/// Where an output will be, and where it is staged.
-struct Place {
-    grant: Arc<Dir>,
-    parent: PathBuf,
-    name: PathBuf,
-    hidden: PathBuf,
-}
+use crate::storage::tenure::Replaces;
+use crate::storage::{check_outputs, ended, exists, holds_input, no_output};
 
 /// Removes the hidden folder when it is dropped.
 pub(super) struct Staging {
-    place: Place,
-    replaces: bool,
+    pub place: Place,
+    replaces: Replaces,
 }
 
 /// Removes its file unless it is finished.
@@ -44,21 +33,27 @@ pub struct StagedFile {
 impl Folders {
     pub fn perform(&self, operation: Operation) -> Answer {
         match operation {
-            Operation::CreateOutput { path } => return self.create(path, false).map(Reply::Output),
+            Operation::CreateOutput { path } => return self.create(path, Replaces::Nothing),
+            Operation::RedoOutput { path } => return self.create(path, Replaces::Own),
             Operation::ReplaceOutput { path, inputs } => {
                 if let Some(input) = self.input_inside(&path, &inputs) {
                     return Err(holds_input(&path, input));
                 }
-                return self.create(path, true).map(Reply::Output);
+                return self.create(path, Replaces::Anything);
             }
             Operation::Publish { output, files } => {
                 let staging = self.outputs.lock().remove(&output.token).ok_or_else(|| ended(&output))?;
-                staging.place.publish(&files, staging.replaces).map_err(failed(&output.path))?;
+                let Staging { place, replaces } = &staging;
+                place
+                    .assemble(&files)
+                    .and_then(|()| place.reveal(*replaces))
+                    .map_err(failed(&output.path))?;
             }
             Operation::Abort(output) => {
                 let staging = self.outputs.lock().remove(&output.token);
                 drop(staging);
             }
+            Operation::CopyBlock { .. } => return Err(no_output()),
         }
         Ok(Reply::Done)
     }
@@ -73,9 +68,9 @@ impl Folders {
     }
 
     pub fn stage(&self, output: Output) -> Result<StagedFile, HostError> {
-        let Place { grant, hidden, .. } = self.place(&output)?;
+        let place = self.place(&output)?;
         let name = format!("{:032x}", rand::random::<u128>());
-        let path = hidden.join(&name);
+        let (path, grant) = (place.staging().join(&name), place.grant);
         let file = grant.open_with(&path, OpenOptions::new().write(true).create_new(true));
         let file = file.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => ended(&output),
@@ -97,16 +92,17 @@ impl Folders {
         inputs.iter().find(|input| real(input).is_some_and(|input| input.starts_with(&output)))
     }
 
-    fn create(&self, path: String, replaces: bool) -> Result<Output, HostError> {
+    fn create(&self, path: String, replaces: Replaces) -> Answer {
         check_outputs(self.outputs.lock().len())?;
         let output = Output { path, token: rand::random() };
         let place = self.place(&output)?;
-        if !replaces && place.grant.symlink_metadata(place.parent.join(&place.name)).is_ok() {
+        place.fence_earlier_attempts().map_err(failed(&output.path))?;
+        if place.is_taken() && !place.may_replace(replaces) {
             return Err(exists(&output.path));
         }
-        place.grant.create_dir_all(&place.hidden).map_err(failed(&output.path))?;
+        place.grant.create_dir_all(place.staging()).map_err(failed(&output.path))?;
         self.outputs.lock().insert(output.token, Staging { place, replaces });
-        Ok(output)
+        Ok(Reply::Output(output))
     }
 
     fn place(&self, Output { path, token }: &Output) -> Result<Place, HostError> {
@@ -117,57 +113,15 @@ impl Folders {
             let message = format!("{path} already exists, as the granted folder itself; {remedy}");
             return Err(HostError::new(ErrorKind::AlreadyExists, message));
         };
-        let hidden = parent.join(format!(".nmhost-{token:016x}"));
-        Ok(Place { grant: resolved.dir.clone(), parent: parent.into(), name: name.into(), hidden })
-    }
-}
-
-impl Place {
-    fn publish(&self, files: &[(String, Staged)], replaces: bool) -> io::Result<()> {
-        let hidden = self.grant.open_dir(&self.hidden)?;
-        hidden.create_dir(READY)?;
-        let ready = hidden.open_dir(READY)?;
-        for (name, Staged(staged)) in files {
-            if !is_file_name(name) || !is_file_name(staged) {
-                return Err(io::Error::other(format!("{name:?} cannot be the name of a part")));
-            }
-            hidden.rename(staged, &ready, name)?;
-        }
-        ready.open_with(SUCCESS, OpenOptions::new().write(true).create_new(true))?;
-        let parent = self.grant.open_dir(&self.parent)?;
-        if replaces && parent.symlink_metadata(&self.name).is_ok() {
-            return self.swap(&hidden, &parent);
-        }
-        match renameat_with(&hidden, READY, &parent, &self.name, RenameFlags::NOREPLACE) {
-            // NFS has no such flag. There a plain rename still replaces nothing but an empty folder.
-            Err(rustix::io::Errno::INVAL) => hidden.rename(READY, &parent, &self.name),
-            renamed => Ok(renamed?),
-        }
-    }
-
-    /// The old output ends up in the hidden folder, and goes with it.
-    fn swap(&self, hidden: &Dir, parent: &Dir) -> io::Result<()> {
-        match renameat_with(hidden, READY, parent, &self.name, RenameFlags::EXCHANGE) {
-            // On NFS it takes two steps, with no output in between.
-            Err(rustix::io::Errno::INVAL) => {
-                parent.rename(&self.name, hidden, OLD)?;
-                hidden
-                    .rename(READY, parent, &self.name)
-                    .inspect_err(|_| drop(hidden.rename(OLD, parent, &self.name)))
-            }
-            swapped => Ok(swapped?),
-        }
+        let (grant, attempt) = (resolved.dir.clone(), self.attempt);
+        Ok(Place { grant, parent: parent.into(), name: name.into(), attempt, token: *token })
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        let Place { grant, hidden, .. } = &self.place;
-        // Once it has another name, a task that still runs elsewhere cannot add to it.
-        let doomed = hidden.with_extension("gone");
-        if let Err(error) = grant.rename(hidden, grant, &doomed).and_then(|()| grant.remove_dir_all(&doomed))
-        {
-            tracing::warn!("cannot remove the staged output {hidden:?}: {error}");
+        if let Err(error) = self.place.discard() {
+            tracing::warn!("cannot remove the staged output {:?}: {error}", self.place.staging());
         }
     }
 }

@@ -5,6 +5,7 @@
 mod endpoint;
 mod errors;
 mod input;
+mod journal;
 mod output;
 mod upload;
 
@@ -22,6 +23,8 @@ use object_store::{BackoffConfig, RetryConfig};
 use parking_lot::Mutex;
 pub use upload::Upload;
 
+use super::tenure::Replaces;
+
 const SCHEMES: [&str; 2] = ["s3://", "s3a://"];
 /// How many requests one operation has under way.
 const AT_ONCE: usize = 16;
@@ -30,8 +33,8 @@ const AT_ONCE: usize = 16;
 pub struct S3 {
     variables: HashMap<String, String>,
     endpoints: Shared<BoxFuture<'static, Result<Vec<Endpoint>, HostError>>>,
-    /// The outputs that this host's master has begun, by token, and whether each replaces an old one.
-    outputs: Mutex<HashMap<u64, (String, bool)>>,
+    /// The outputs that this host's master has begun, by token, and what each may replace.
+    outputs: Mutex<HashMap<u64, (String, Replaces)>>,
     /// Begun on this host, and not known to be published.
     uploads: Mutex<HashMap<String, Object>>,
 }

@@ -1,36 +1,46 @@
-//! Publishing on S3, which has no rename: the master completes the uploads, and puts `_SUCCESS` last.
+//! Publishing on S3, which has no rename: the master completes the uploads, and last that of `_SUCCESS`.
+//!
+//! Its [`Journal`] lets it undo that if it fails, and lets the next publisher do so if it dies.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use nmhost_protocol::abi::{Answer, HostError, Operation, Output, Reply, Staged};
-use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
+use nmhost_protocol::AttemptId;
+use nmhost_protocol::abi::{Answer, ErrorKind, HostError, Operation, Output, Reply, Staged};
+use object_store::multipart::MultipartStore;
+use object_store::{Attribute, Attributes, GetOptions, ObjectStore};
 
-use super::{AT_ONCE, Object, S3, invalid, split};
-use crate::storage::{SUCCESS, check_outputs, ended, exists, holds_input};
+use super::journal::{Contents, Journal, all};
+use super::upload::Ticket;
+use super::{Object, S3, invalid, split};
+use crate::storage::tenure::{Replaces, Tenure, owns, supersedes};
+use crate::storage::{SUCCESS, check_outputs, ended, exists, holds_input, no_output};
+
+/// The metadata of `_SUCCESS` that names the attempt which published it.
+const SIGNATURE: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("nmhost-attempt"));
 
 impl S3 {
-    pub async fn perform(&self, operation: Operation) -> Answer {
+    pub(in crate::storage) async fn perform(&self, operation: Operation, tenure: &Tenure) -> Answer {
         match operation {
-            Operation::CreateOutput { path } => return self.create(path, false).await.map(Reply::Output),
+            Operation::CreateOutput { path } => return self.create(path, Replaces::Nothing, tenure).await,
+            Operation::RedoOutput { path } => return self.create(path, Replaces::Own, tenure).await,
             Operation::ReplaceOutput { path, inputs } => {
                 if let Some(input) = inputs.iter().find(|input| lies_in(input, &path)) {
                     return Err(holds_input(&path, input));
                 }
-                return self.create(path, true).await.map(Reply::Output);
+                return self.create(path, Replaces::Anything, tenure).await;
             }
             Operation::Publish { output, files } => {
                 let (path, replaces) =
                     self.outputs.lock().remove(&output.token).ok_or_else(|| ended(&output))?;
-                self.publish(&self.object(&path).await?, replaces, files).await?;
+                self.publish(&self.object(&path).await?, replaces, files, tenure).await?;
             }
             Operation::Abort(output) => drop(self.outputs.lock().remove(&output.token)),
+            Operation::CopyBlock { .. } => return Err(no_output()),
         }
         Ok(Reply::Done)
     }
 
-    async fn create(&self, path: String, replaces: bool) -> Result<Output, HostError> {
+    async fn create(&self, path: String, replaces: Replaces, tenure: &Tenure) -> Answer {
         check_outputs(self.outputs.lock().len())?;
         let folder = self.object(&path).await?;
         if folder.key.as_ref().is_empty() {
@@ -39,45 +49,54 @@ impl S3 {
                 folder.bucket
             )));
         }
-        folder.old_keys(replaces).await?;
+        let contents = folder.undo_publishers(tenure, |other| supersedes(tenure.attempt, other)).await?;
+        // What another application left half done is undone only when this one has something to put there.
+        if contents.journals.is_empty() || contents.files.contains_key(SUCCESS) {
+            folder.check_room(&contents, replaces, tenure.attempt).await?;
+        }
         let token = rand::random();
         self.outputs.lock().insert(token, (path.clone(), replaces));
-        Ok(Output { path, token })
+        Ok(Reply::Output(Output { path, token }))
     }
 
     async fn publish(
         &self,
         folder: &Object,
-        replaces: bool,
+        replaces: Replaces,
         files: Vec<(String, Staged)>,
+        tenure: &Tenure,
     ) -> Result<(), HostError> {
-        let (mut old, success) = (folder.old_keys(replaces).await?, folder.child(SUCCESS)?);
-        let parts = files.into_iter().map(|(name, staged)| Ok((folder.child(&name)?, staged)));
-        let parts: Vec<_> = parts.collect::<Result<_, HostError>>()?;
-        let new: Vec<_> = parts.iter().map(|(part, _)| part.key.clone()).collect();
-        if old.remove(&success.key) {
-            folder.delete([success.key.clone()]).await?;
+        let (mut uploads, mut completions) = (BTreeMap::new(), Vec::new());
+        for (name, Staged(staged)) in files {
+            let part = folder.child(&name)?;
+            let ticket: Ticket = serde_json::from_str(&staged)
+                .map_err(|_| invalid(format!("{} was not staged on S3", part.path())))?;
+            uploads.insert(name, ticket.upload.clone());
+            completions.push(self.complete(part, ticket));
+        }
+        let old = folder.undo_publishers(tenure, |_| true).await?;
+        folder.check_room(&old, replaces, tenure.attempt).await?;
+        let success = folder.child(SUCCESS)?;
+        let signed = Attributes::from_iter([(SIGNATURE, tenure.attempt.to_string())]);
+        let upload = success.store.create_multipart_opts(&success.key, signed.into()).await;
+        let upload = upload.map_err(|error| success.failed(error))?;
+        uploads.insert(SUCCESS.into(), upload.clone());
+        let outdated = Vec::from_iter(old.files.keys().filter(|name| !uploads.contains_key(*name)).cloned());
+
+        let journal = Journal::new(folder, tenure.attempt, uploads, &old);
+        if let Err(error) = folder.claim(&journal, &old, tenure).await {
+            let _ = tokio::join!(journal.abort_uploads(), journal.close());
+            return Err(error);
         }
         let commit = async {
-            // Every request is seen to its end, so that none lands after the clean-up.
-            let completions =
-                parts.into_iter().map(|(part, staged)| async move { self.complete(&part, &staged).await });
-            let completed: Vec<_> =
-                stream::iter(Vec::from_iter(completions)).buffer_unordered(AT_ONCE).collect().await;
-            completed.into_iter().collect::<Result<(), _>>()?;
-            folder.delete(Vec::from_iter(&old - &new.iter().cloned().collect())).await?;
-            success
-                .store
-                .put(&success.key, PutPayload::new())
-                .await
-                .map(drop)
-                .map_err(|error| success.failed(error))
+            folder.delete(Vec::from_iter(old.files.contains_key(SUCCESS).then(|| SUCCESS.into()))).await?;
+            all(completions).await?;
+            folder.delete(outdated).await?;
+            self.complete(success, Ticket { upload, pieces: Vec::new() }).await
         };
         let committed = commit.await;
-        if committed.is_err() {
-            // What is left would block the next run.
-            let _ = folder.delete(Vec::from_iter(new.into_iter().filter(|key| !old.contains(key)))).await;
-        }
+        // What cannot be tidied now is left to the next publisher.
+        let _ = if committed.is_ok() { journal.close().await } else { journal.undo().await };
         committed
     }
 }
@@ -89,15 +108,58 @@ fn lies_in(input: &str, output: &str) -> bool {
 }
 
 impl Object {
-    /// What is there, which only an output that `replaces` it allows.
-    async fn old_keys(&self, replaces: bool) -> Result<HashSet<Path>, HostError> {
-        let mut keys: HashSet<_> = self.beneath().await?.into_iter().map(|meta| meta.location).collect();
-        keys.extend(self.head().await?.filter(|bytes| *bytes > 0).map(|_| self.key.clone()));
-        if replaces || keys.is_empty() { Ok(keys) } else { Err(exists(&self.path())) }
+    /// Gives what is there afterwards.
+    async fn undo_publishers(
+        &self,
+        tenure: &Tenure,
+        chosen: impl Fn(AttemptId) -> bool,
+    ) -> Result<Contents, HostError> {
+        let contents = self.contents().await?;
+        if contents.journals.is_empty() {
+            return Ok(contents);
+        }
+        for name in contents.journals.keys() {
+            let journal = Journal::read(self, name).await?;
+            match journal.record.as_ref().map(|record| record.attempt) {
+                Some(other) if supersedes(other, tenure.attempt) => return Err(tenure.stale()),
+                Some(other) if !chosen(other) => {}
+                _ => journal.undo().await?,
+            }
+        }
+        self.contents().await
     }
 
-    async fn delete(&self, keys: impl Into<Vec<Path>>) -> Result<(), HostError> {
-        let deleted = self.store.delete_stream(stream::iter(keys.into()).map(Ok).boxed());
-        deleted.try_collect::<Vec<_>>().await.map(drop).map_err(|error| self.failed(error))
+    async fn check_room(
+        &self,
+        old: &Contents,
+        replaces: Replaces,
+        attempt: AttemptId,
+    ) -> Result<(), HostError> {
+        let allowed = match replaces {
+            _ if old.files.is_empty() => true,
+            Replaces::Own if old.files.contains_key(SUCCESS) => {
+                let success = self.child(SUCCESS)?;
+                let head =
+                    success.store.get_opts(&success.key, GetOptions { head: true, ..Default::default() });
+                let attributes = head.await.map_err(|error| success.failed(error))?.attributes;
+                attributes.get(&SIGNATURE).is_some_and(|signature| owns(attempt, signature))
+            }
+            replaces => replaces == Replaces::Anything,
+        };
+        if allowed { Ok(()) } else { Err(exists(&self.path())) }
+    }
+
+    /// Whoever comes later will find the journal. This makes sure that nobody came earlier.
+    async fn claim(&self, journal: &Journal, old: &Contents, tenure: &Tenure) -> Result<(), HostError> {
+        journal.write(old).await?;
+        tenure.confirm().await?;
+        let Contents { files, mut journals } = self.contents().await?;
+        let stands = journals.remove(&journal.name).is_some_and(|names| names.contains(&journal.name));
+        if stands && journals.is_empty() && files == old.files {
+            return Ok(());
+        }
+        let message =
+            format!("another job is writing {}; wait for it, or choose another output", self.path());
+        Err(HostError::new(ErrorKind::AlreadyExists, message))
     }
 }

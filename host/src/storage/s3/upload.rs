@@ -29,9 +29,9 @@ pub struct Upload {
 
 /// What a [`Staged`] holds.
 #[derive(Serialize, Deserialize)]
-struct Ticket {
-    upload: String,
-    pieces: Vec<String>,
+pub(super) struct Ticket {
+    pub upload: String,
+    pub pieces: Vec<String>,
 }
 
 impl S3 {
@@ -58,9 +58,11 @@ impl S3 {
         })
     }
 
-    pub(super) async fn complete(&self, part: &Object, Staged(staged): &Staged) -> Result<(), HostError> {
-        let Ticket { upload, pieces } = serde_json::from_str(staged)
-            .map_err(|_| invalid(format!("{} was not staged on S3", part.path())))?;
+    pub(super) async fn complete(
+        &self,
+        part: Object,
+        Ticket { upload, pieces }: Ticket,
+    ) -> Result<(), HostError> {
         let pieces = pieces.into_iter().map(|content_id| PartId { content_id }).collect();
         part.store
             .complete_multipart(&part.key, &upload, pieces)
@@ -70,15 +72,14 @@ impl S3 {
         Ok(())
     }
 
+    pub fn has_uploads(&self) -> bool {
+        !self.uploads.lock().is_empty()
+    }
+
     /// S3 keeps an unfinished upload, and bills for it. Aborting one that another node completed does nothing.
     pub async fn abort_uploads(&self) {
         let uploads = std::mem::take(&mut *self.uploads.lock());
-        let abort = |(upload, part): (String, Object)| async move {
-            match part.store.abort_multipart(&part.key, &upload).await {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => None,
-                Err(error) => Some(part.failed(error)),
-            }
-        };
+        let abort = |(upload, part): (String, Object)| async move { part.abort(upload).await.err() };
         let mut aborts = futures::stream::iter(uploads).map(abort).buffer_unordered(AT_ONCE);
         while let Some(failure) = aborts.next().await {
             // If S3 is down, asking again for each would hold up the application's end.
@@ -87,6 +88,16 @@ impl S3 {
                     "unfinished uploads are left to the bucket's lifecycle rule: {failure}"
                 );
             }
+        }
+    }
+}
+
+impl Object {
+    /// Afterwards the upload is either complete already, or can never be.
+    pub(super) async fn abort(self, upload: String) -> Result<(), HostError> {
+        match self.store.abort_multipart(&self.key, &upload).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.failed(error)),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod busy;
 mod closures;
 mod failures;
+mod lineage;
 mod operators;
 mod sharing;
 
@@ -32,6 +33,7 @@ fn main() -> Result {
         ["read-cached"] => sharing::read_cached(&sc)?,
         ["profiles", ref sizes @ ..] => sharing::try_profiles(&sc, sizes),
         ["succeed-on-try", number, folder] => sharing::succeed_on_try(&sc, number.parse()?, folder)?,
+        ["lineage", ref rest @ ..] => lineage::run(&sc, rest)?,
         ["fail", how] => failures::fail(&sc, how)?,
         ["echo", name, ref rest @ ..] => {
             println!("{rest:?}\n{:?}", env::var(name));

@@ -1,0 +1,138 @@
+//! An output's folder, and the hidden ones beside it.
+//!
+//! ```text
+//! .nmhost-ATTEMPT-TOKEN          what tasks stage
+//! .nmhost-ATTEMPT-TOKEN.ready    the chosen parts and _SUCCESS, which one rename makes the output
+//! ```
+//!
+//! A later attempt moves both away before it looks at the output. So wherever a master was frozen, either its
+//! rename came first and is seen, or it finds nothing to rename.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use nmhost_protocol::AttemptId;
+use nmhost_protocol::abi::Staged;
+use rustix::fs::{OFlags, RenameFlags, XattrFlags, fgetxattr, fsetxattr, renameat_with};
+
+use crate::messages::is_file_name;
+use crate::storage::SUCCESS;
+use crate::storage::tenure::{Replaces, owns, supersedes};
+
+const PREFIX: &str = ".nmhost-";
+const READY: &str = ".ready";
+/// The attribute of `_SUCCESS` that names the attempt which published it.
+const SIGNATURE: &str = "user.nmhost.attempt";
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub grant: Arc<Dir>,
+    pub parent: PathBuf,
+    pub name: PathBuf,
+    pub attempt: AttemptId,
+    pub token: u64,
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+impl Place {
+    fn hidden(&self, suffix: &str) -> String {
+        format!("{PREFIX}{}-{:016x}{suffix}", self.attempt, self.token)
+    }
+
+    pub fn staging(&self) -> PathBuf {
+        self.parent.join(self.hidden(""))
+    }
+
+    pub fn is_taken(&self) -> bool {
+        self.grant.symlink_metadata(self.parent.join(&self.name)).is_ok()
+    }
+
+    pub fn may_replace(&self, replaces: Replaces) -> bool {
+        match replaces {
+            Replaces::Nothing => false,
+            Replaces::Own => self.signature().is_some_and(|signature| owns(self.attempt, &signature)),
+            Replaces::Anything => true,
+        }
+    }
+
+    fn signature(&self) -> Option<String> {
+        let mut options = OpenOptions::new();
+        options.read(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
+        let success = self.grant.open_with(self.parent.join(&self.name).join(SUCCESS), &options).ok()?;
+        let mut bytes = [0; 64];
+        let length = fgetxattr(&success, SIGNATURE, &mut bytes[..]).ok()?;
+        String::from_utf8(bytes[..length].into()).ok()
+    }
+
+    pub fn fence_earlier_attempts(&self) -> io::Result<()> {
+        if self.attempt.number == 1 {
+            return Ok(());
+        }
+        let earlier = |name: &str| {
+            let (attempt, token) = name.strip_prefix(PREFIX)?.split_once('-')?;
+            let attempt = attempt.parse().ok().filter(|other| supersedes(self.attempt, *other))?;
+            Some(Self { attempt, token: u64::from_str_radix(token.get(..16)?, 16).ok()?, ..self.clone() })
+        };
+        unless_missing(self.grant.read_dir(&self.parent).and_then(|mut entries| {
+            entries.try_for_each(|entry| {
+                entry?.file_name().to_str().and_then(earlier).map_or(Ok(()), |place| place.discard())
+            })
+        }))
+    }
+
+    pub fn assemble(&self, files: &[(String, Staged)]) -> io::Result<()> {
+        let parent = self.grant.open_dir(&self.parent)?;
+        // In the opposite order to `discard`, so that one of the two is sure to be missed.
+        parent.create_dir(self.hidden(READY))?;
+        let (ready, staging) = (parent.open_dir(self.hidden(READY))?, parent.open_dir(self.hidden(""))?);
+        for (name, Staged(staged)) in files {
+            if !is_file_name(name) || !is_file_name(staged) {
+                return Err(io::Error::other(format!("{name:?} cannot be the name of a part")));
+            }
+            staging.rename(staged, &ready, name)?;
+        }
+        let success = ready.open_with(SUCCESS, OpenOptions::new().write(true).create_new(true))?;
+        // Where there are no such attributes, a later attempt is refused like anyone else.
+        let _ = fsetxattr(&success, SIGNATURE, self.attempt.to_string().as_bytes(), XattrFlags::empty());
+        Ok(())
+    }
+
+    /// An old output ends up under the hidden name, and is discarded with it.
+    pub fn reveal(&self, replaces: Replaces) -> io::Result<()> {
+        let (parent, ready, name) = (self.grant.open_dir(&self.parent)?, self.hidden(READY), &self.name);
+        let swaps = self.may_replace(replaces) && self.is_taken();
+        let flags = if swaps { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        match renameat_with(&parent, &ready, &parent, name, flags) {
+            // NFS has no such flags. There it takes two steps, with no output in between.
+            Err(rustix::io::Errno::INVAL) if swaps => {
+                let old = self.hidden(".old");
+                parent.rename(name, &parent, &old)?;
+                let renamed = parent.rename(&ready, &parent, name);
+                let _ = parent.rename(&old, &parent, if renamed.is_ok() { ready.as_ref() } else { &**name });
+                renamed
+            }
+            // A plain rename still replaces nothing but an empty folder.
+            Err(rustix::io::Errno::INVAL) => parent.rename(&ready, &parent, name),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// Once they have other names, no task can add to them, and no master can publish them.
+    pub fn discard(&self) -> io::Result<()> {
+        let parent = self.grant.open_dir(&self.parent)?;
+        let bin = PathBuf::from(self.hidden(&format!(".gone-{:08x}", rand::random::<u32>())));
+        parent.create_dir(&bin)?;
+        for name in [self.hidden(""), self.hidden(READY)] {
+            unless_missing(parent.rename(&name, &parent, bin.join(&name)))?;
+        }
+        if let Err(error) = parent.remove_dir_all(&bin) {
+            tracing::warn!("cannot remove {bin:?}: {error}");
+        }
+        Ok(())
+    }
+}

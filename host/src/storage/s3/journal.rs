@@ -1,0 +1,186 @@
+//! What a publisher writes down first, so that anyone can stop it and put back the old output.
+//!
+//! ```text
+//! _publishing-TOKEN      the record: its uploads, and the old files
+//! _publishing-TOKEN.N    a copy of the Nth old file
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use nmhost_protocol::AttemptId;
+use nmhost_protocol::abi::HostError;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+
+use super::{AT_ONCE, Object, invalid};
+use crate::storage::SUCCESS;
+
+const VERSION: u32 = 1;
+const PREFIX: &str = "_publishing-";
+const MAX_RECORD: u64 = 64 << 20;
+/// The largest object that S3 copies in one request.
+const MAX_COPY: u64 = 5_000_000_000;
+
+/// What is in an output's folder. Names are relative to it, and the empty one is an object in its very place.
+#[derive(Default, PartialEq)]
+pub struct Contents {
+    pub files: BTreeMap<String, u64>,
+    /// With the names that belong to each.
+    pub journals: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    pub attempt: AttemptId,
+    /// By name. `_SUCCESS` is one of them.
+    uploads: BTreeMap<String, String>,
+    old: Vec<String>,
+}
+
+pub struct Journal {
+    folder: Object,
+    pub name: String,
+    /// `None` if only some copies are left.
+    pub record: Option<Record>,
+}
+
+/// Sees every request to its end, so that none lands after a clean-up.
+pub async fn all(requests: Vec<impl Future<Output = Result<(), HostError>>>) -> Result<(), HostError> {
+    stream::iter(requests).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+impl Object {
+    pub(super) async fn contents(&self) -> Result<Contents, HostError> {
+        let mut contents = Contents::default();
+        for meta in self.beneath().await? {
+            let name =
+                meta.location.as_ref().get(self.key.as_ref().len() + 1..).unwrap_or_default().to_owned();
+            match name.split('.').next().filter(|stem| stem.starts_with(PREFIX) && !name.contains('/')) {
+                Some(stem) => _ = contents.journals.entry(stem.into()).or_default().insert(name.clone()),
+                None => _ = contents.files.insert(name, meta.size),
+            }
+        }
+        contents
+            .files
+            .extend(self.head().await?.filter(|bytes| *bytes > 0).map(|bytes| (String::new(), bytes)));
+        Ok(contents)
+    }
+
+    /// A name may come from a journal that someone else wrote, and still cannot lead out of the folder.
+    fn within(&self, name: &str) -> Result<Path, HostError> {
+        Path::parse(format!("{}/{name}", self.key))
+            .map_err(|error| invalid(format!("{}: {error}", self.path())))
+    }
+
+    pub(super) async fn delete(&self, names: Vec<String>) -> Result<(), HostError> {
+        let keys: Vec<_> = names.iter().map(|name| self.within(name)).collect::<Result<_, _>>()?;
+        let deleted = self.store.delete_stream(stream::iter(keys.into_iter().map(Ok)).boxed());
+        deleted.try_collect::<Vec<_>>().await.map(drop).map_err(|error| self.failed(error))
+    }
+
+    async fn copy(&self, from: String, to: String) -> Result<(), HostError> {
+        self.store.copy(&self.within(&from)?, &self.within(&to)?).await.map_err(|error| self.failed(error))
+    }
+}
+
+impl Journal {
+    pub fn new(
+        folder: &Object,
+        attempt: AttemptId,
+        uploads: BTreeMap<String, String>,
+        old: &Contents,
+    ) -> Self {
+        let record = Record { version: VERSION, attempt, uploads, old: old.files.keys().cloned().collect() };
+        let name = format!("{PREFIX}{:016x}", rand::random::<u64>());
+        Self { folder: folder.clone(), name, record: Some(record) }
+    }
+
+    pub async fn read(folder: &Object, name: &str) -> Result<Self, HostError> {
+        let object = folder.child(name)?;
+        let unreadable =
+            || invalid(format!("{} was not written by this release of nmhost; remove it", object.path()));
+        let record = match object.store.get(&object.key).await {
+            Ok(got) if got.meta.size > MAX_RECORD => return Err(unreadable()),
+            Ok(got) => {
+                let bytes = got.bytes().await.map_err(|error| object.failed(error))?;
+                let record = serde_json::from_slice::<Record>(&bytes).ok();
+                Some(record.filter(|record| record.version == VERSION).ok_or_else(unreadable)?)
+            }
+            Err(object_store::Error::NotFound { .. }) => None,
+            Err(error) => return Err(object.failed(error)),
+        };
+        Ok(Self { folder: folder.clone(), name: name.into(), record })
+    }
+
+    /// Writes the record, and copies the old files.
+    pub async fn write(&self, old: &Contents) -> Result<(), HostError> {
+        let (object, bytes) = (self.folder.child(&self.name)?, serde_json::to_vec(&self.record));
+        let bytes = bytes.map_err(|error| invalid(error.to_string()))?;
+        object.store.put(&object.key, bytes.into()).await.map_err(|error| object.failed(error))?;
+        let small = old.files.iter().enumerate().filter(|(_, (_, bytes))| **bytes <= MAX_COPY);
+        let copies = Vec::from_iter(
+            small.map(|(index, (name, _))| self.folder.copy(name.clone(), self.copy_of(index))),
+        );
+        all(copies).await
+    }
+
+    fn copy_of(&self, index: usize) -> String {
+        format!("{}.{index}", self.name)
+    }
+
+    /// Its publisher can then complete nothing more, wherever it was frozen.
+    pub async fn abort_uploads(&self) -> Result<(), HostError> {
+        let mut aborts = Vec::new();
+        for (name, upload) in self.record.iter().flat_map(|record| &record.uploads) {
+            aborts.push(self.folder.child(name)?.abort(upload.clone()));
+        }
+        all(aborts).await
+    }
+
+    /// Stops the publisher, and leaves the folder as it was before, unless it has finished.
+    pub async fn undo(&self) -> Result<(), HostError> {
+        self.abort_uploads().await?;
+        let Contents { files, mut journals } = self.folder.contents().await?;
+        let own = journals.remove(&self.name).unwrap_or_default();
+        // Without the record, someone else has done this, and may have published since.
+        if let Some(record) =
+            self.record.as_ref().filter(|_| own.contains(&self.name) && !files.contains_key(SUCCESS))
+        {
+            self.restore(record, &own).await?;
+        }
+        self.remove(own).await
+    }
+
+    async fn restore(
+        &self,
+        Record { uploads, old, .. }: &Record,
+        own: &BTreeSet<String>,
+    ) -> Result<(), HostError> {
+        let (mut added, mut copies, mut success, mut whole) = (uploads.clone(), Vec::new(), None, true);
+        for (index, name) in old.iter().enumerate() {
+            added.remove(name);
+            let copy = own.get(&self.copy_of(index)).map(|copy| self.folder.copy(copy.clone(), name.clone()));
+            whole &= copy.is_some();
+            if name == SUCCESS { success = copy } else { copies.extend(copy) }
+        }
+        all(copies).await?;
+        self.folder.delete(added.into_keys().collect()).await?;
+        all(Vec::from_iter(success.filter(|_| whole))).await
+    }
+
+    /// Removes the record and the copies that it may have made.
+    pub async fn close(&self) -> Result<(), HostError> {
+        let count = self.record.as_ref().map_or(0, |record| record.old.len());
+        self.remove((0..count).map(|index| self.copy_of(index)).collect()).await
+    }
+
+    /// The record goes first, so that it never promises copies that have gone.
+    async fn remove(&self, mut names: BTreeSet<String>) -> Result<(), HostError> {
+        names.remove(&self.name);
+        self.folder.delete(vec![self.name.clone()]).await?;
+        self.folder.delete(Vec::from_iter(names)).await
+    }
+}

@@ -1,0 +1,80 @@
+//! A cluster in one thread, with a clock that jumps and faults that follow from a seed.
+//!
+//! The ResourceManager's scheduler and the nodes' ledgers are the real crate. The ApplicationMaster, with its
+//! allocator and stage scheduler, and the driver's link to it are the SDK's own source files, built here against
+//! a simulated [`sys`]. The network, the nodes, executors, tasks and storage are models.
+//!
+//! `nmhost-simulation [COUNT [FIRST]]` runs so many seeds. A single one prints what happens.
+
+mod checks;
+mod driver;
+mod executor;
+mod faults;
+mod guests;
+mod network;
+mod node;
+mod resource_manager;
+mod storage;
+mod sys;
+mod workload;
+mod world;
+
+#[allow(dead_code)]
+#[path = "../../../guest-sdk/src/error.rs"]
+mod error;
+#[allow(dead_code, unused_imports)]
+#[path = "../../../guest-sdk/src/framework/mod.rs"]
+mod framework;
+#[allow(dead_code)]
+#[path = "../../../guest-sdk/src/driver/link.rs"]
+mod link;
+#[allow(dead_code)]
+#[path = "../../../guest-sdk/src/master/mod.rs"]
+mod master;
+#[path = "../../../guest-sdk/src/messages.rs"]
+#[allow(dead_code)]
+mod messages;
+
+/// What else those files name of the SDK.
+mod fork {
+    pub fn report_panics() {}
+}
+mod task {
+    pub mod stack {
+        pub const ADVICE: &str = "";
+    }
+}
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+/// It stops after so many.
+const MAX_FAILURES: u32 = 8;
+
+fn main() -> ExitCode {
+    let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|word| word.parse()).collect();
+    let (count, first) = match numbers.as_deref() {
+        Ok([]) => (500, 0),
+        Ok([count]) => (*count, 0),
+        Ok([count, first]) => (*count, *first),
+        _ => {
+            eprintln!("usage: nmhost-simulation [COUNT [FIRST]]");
+            return ExitCode::from(2);
+        }
+    };
+    let (mut totals, mut failures) = (BTreeMap::<&str, u64>::new(), 0);
+    for seed in first..first + count {
+        let Ok(counts) = std::panic::catch_unwind(|| world::run(seed, count == 1)) else {
+            eprintln!("seed {seed} failed; `nmhost-simulation 1 {seed}` shows how");
+            failures += 1;
+            if failures == MAX_FAILURES { break } else { continue }
+        };
+        counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
+    }
+    if failures > 0 {
+        return ExitCode::FAILURE;
+    }
+    println!("{count} seeds passed");
+    totals.iter().for_each(|(what, count)| println!("{count:>10} {what}"));
+    ExitCode::SUCCESS
+}
