@@ -4,7 +4,7 @@
 # dependencies' features never cause a rebuild of Wasmtime.
 HOSTS := -p nmhost -p nmhost-runtime -p nmhost-scheduler -p nmhost-protocol -p nmhost-cluster
 GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-sessions --features nmhost-sdk/parquet
-TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job
+TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job -p nmhost-samples
 SUITE := -p nmhost-suite
 SIMULATION := -p nmhost-simulation
 
@@ -12,8 +12,9 @@ LINTERS := target/linters
 ANALYSTS := target/analysts
 WEB_CLIENTS := target/web-clients
 UI_LINTERS := target/ui-linters
-SHELL_SCRIPTS = $(shell git grep -lE '^\#!/usr/bin/env bash')
+SHELL_SCRIPTS = $(shell git grep -lE '^\#!(/usr/bin/env bash|/bin/sh)')
 
+.PHONY: dist test-install
 .PHONY: demo test test-formats test-web bench lint release wasip1 wasip2 seaweedfs etcd promtool
 .NOTPARALLEL:
 
@@ -53,6 +54,14 @@ simulate:
 chaos: wasip1
 	$(if $(NMHOST),,cargo build --locked --all-targets)
 	NMHOST_CHAOS=$(RUNS) cargo test --locked $(SUITE) chaos:: -- --nocapture
+
+# The tarball and the Debian package, in target/dist.
+dist: release
+	packaging/dist
+
+# Not in CI: it builds releases, and needs root, nftables and micromamba. See tests/install/check.py.
+test-install: dist
+	tests/install/check.py
 
 bench: release etcd
 	tests/bench/run

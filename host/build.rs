@@ -1,4 +1,5 @@
-//! Compiles the examples and the DistributedShell master to wasm, for the binary to embed.
+//! Prepares what the binary embeds: the examples and the DistributedShell master, compiled to wasm, and
+//! the sources that `nmhost new` copies.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,9 @@ const GUESTS: [(&str, &str); 3] = [
     ("nmhost-sessions", "NMHOST_SESSIONS_MODULE"),
     ("nmhost-shell", "NMHOST_SHELL_MODULE"),
 ];
+/// Where `nmhost new` puts a crate, and where it is here.
+const LIBRARIES: [(&str, &str); 3] =
+    [("sdk", "guest-sdk"), ("sdk/protocol", "guest-sdk/protocol"), ("cluster", "tests/cluster")];
 
 fn main() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is in a workspace");
@@ -21,6 +25,7 @@ fn main() {
     require_target();
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    list_libraries(workspace, &out_dir.join("libraries.rs"));
     // The outer cargo has its own folder locked. This one lies beside the profiles', which share it.
     let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("embedded");
     let profile =
@@ -48,6 +53,25 @@ fn main() {
             .expect("it was built");
         println!("cargo::rustc-env={variable}={}", out_dir.join(name).display());
     }
+}
+
+fn list_libraries(workspace: &Path, list: &Path) {
+    let mut entries = String::new();
+    for (copy, source) in LIBRARIES {
+        let root = workspace.join(source);
+        let mut paths = vec![root.join("Cargo.toml"), root.join("src")];
+        paths.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+        while let Some(path) = paths.pop() {
+            if let Ok(folder) = path.read_dir() {
+                paths.extend(folder.map(|entry| entry.expect("the sources can be read").path()));
+                paths.sort();
+            } else if path.extension().is_some_and(|kind| kind == "rs" || kind == "toml") {
+                let name = Path::new(copy).join(path.strip_prefix(&root).expect("it lies beneath"));
+                entries += &format!("({name:?}, include_str!({path:?})),\n");
+            }
+        }
+    }
+    std::fs::write(list, format!("&[\n{entries}]")).expect("OUT_DIR is writable");
 }
 
 fn require_target() {

@@ -38,6 +38,10 @@ impl<T> Backlog<T> {
         self.below(ENOUGH).await
     }
 
+    pub fn is_short(&self) -> bool {
+        *self.bytes.borrow() < ENOUGH
+    }
+
     /// Waits until every item has been dealt with.
     pub async fn drained(&self) {
         self.below(1).await

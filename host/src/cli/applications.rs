@@ -1,70 +1,172 @@
 //! `nmhost app`
 
+use std::time::Duration;
+
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use nmhost_protocol::ApplicationId;
 use nmhost_protocol::units::Size;
-use nmhost_scheduler::{ApplicationReport, AttemptReport, RequestReport};
+use nmhost_scheduler::{ApplicationReport, AttemptReport, QueueReport, RequestReport};
 
 use super::connection::ClusterOption;
-use super::listing::{Listing, facts, moment, span, table};
+use super::containers;
+use super::filter::Choice;
+use super::help::example;
+use super::listing::{Listing, facts, moment, shown, span, table};
 use super::outcome::{of_application, say};
 use crate::client::Console;
-use crate::messages::{ApplicationStatus, RmRequest};
+use crate::messages::{Amendment, ApplicationStatus, RmRequest};
 use crate::storage::shell_word;
+use crate::web::tracking_url;
 
 const JOBS_SHOWN: usize = 10;
 const CONTAINERS_SHOWN: usize = 20;
+/// YARN's. No application here is ever in the last three.
+const STATES: &str = "ACCEPTED RUNNING FINISHED FAILED KILLED NEW NEW_SAVING SUBMITTED";
 
 #[derive(Subcommand)]
 pub enum Command {
     /// List the applications that run, and the latest that have ended
-    List(Listing),
+    #[command(after_help = example("nmhost app list --states accepted,running --user ann"))]
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        listing: Listing,
+    },
     /// Show an application's state, containers, executors and jobs
+    #[command(after_help = example("nmhost app status application_1700000000000_0001"))]
     Status {
         id: ApplicationId,
         #[command(flatten)]
         listing: Listing,
     },
     /// Print an application's output, and exit as its submit would have
+    #[command(after_help = example("nmhost app wait application_1700000000000_0001"))]
     Wait {
         id: ApplicationId,
         #[command(flatten)]
         cluster: ClusterOption,
     },
-    /// End an application, and wait until nothing of it runs
-    Kill {
+    /// Move an application to another queue, or change its priority or its time limit
+    #[command(after_help = example("nmhost app update application_1700000000000_0001 --queue urgent --timeout 2h"))]
+    Update {
         id: ApplicationId,
+        #[command(flatten)]
+        changes: Changes,
+        #[command(flatten)]
+        cluster: ClusterOption,
+    },
+    /// End applications, and wait until nothing of them runs
+    #[command(after_help = example("nmhost app kill application_1700000000000_0001"))]
+    Kill {
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<ApplicationId>,
         #[command(flatten)]
         cluster: ClusterOption,
     },
 }
 
+#[derive(Args)]
+pub struct Filter {
+    /// Only those in these states, separated by commas: accepted, running, finished, failed, killed
+    #[arg(long, value_parser = Choice::among(STATES))]
+    states: Option<Choice>,
+    /// Only those of these types, such as spark or shell
+    #[arg(long, value_parser = Choice::of_any)]
+    types: Option<Choice>,
+    /// Only those with any of these tags
+    #[arg(long, value_parser = Choice::of_any)]
+    tags: Option<Choice>,
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Only those in this queue, or beneath it
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub struct Changes {
+    /// Its containers keep running, and count there from now on
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    /// The higher goes first
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// How long it may still run. Its queue's limit holds too
+    #[arg(long, value_name = "DURATION", value_parser = super::daemon::duration)]
+    timeout: Option<Duration>,
+}
+
 impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::List(listing) => {
-                let reports: Vec<ApplicationReport> = listing.source.ask(RmRequest::Applications).await?;
+            Self::List { filter, listing } => {
+                let reports = filter.applications(&listing.source).await?;
                 listing.print(&reports, |reports| list(reports))
             }
             Self::Status { id, listing } => {
-                listing.print(&listing.source.ask(RmRequest::Status(id)).await?, describe)
+                let client = listing.source.connect().await?;
+                let (status, url) =
+                    (client.ask(&RmRequest::Status(id)).await, tracking_url(&client.file, id));
+                client.close().await;
+                listing.print(&status?, |status| describe(status, url))
             }
             Self::Wait { id, cluster } => wait(id, &cluster).await,
-            Self::Kill { id, cluster } => {
-                match cluster.ask::<(ApplicationReport, bool)>(RmRequest::Kill(id)).await? {
-                    (_, true) => say(&format!("{id} is killed")),
-                    (report, false) => say(&format!("{id} had already ended: {}", report.final_status)),
-                }
-                Ok(())
-            }
+            Self::Update { id, changes, cluster } => changes.apply(id, &cluster).await,
+            Self::Kill { ids, cluster } => kill(&ids, &cluster).await,
         }
     }
 }
 
+impl Filter {
+    async fn applications(&self, cluster: &ClusterOption) -> Result<Vec<ApplicationReport>> {
+        let mut reports: Vec<ApplicationReport> = cluster.ask(RmRequest::Applications).await?;
+        if let Some(name) = self.queue.clone().filter(|name| name != "root") {
+            let QueueReport { queue, .. } = cluster.ask(RmRequest::Queue(name)).await?;
+            reports.retain(|report| format!("{}.", report.queue).starts_with(&format!("{}.", queue.name)));
+        }
+        reports.retain(|report| {
+            self.states.as_ref().is_none_or(|states| states.admits(report.state))
+                && self.types.as_ref().is_none_or(|types| types.admits(&report.kind))
+                && self.tags.as_ref().is_none_or(|tags| tags.admits_any(&report.tags))
+                && self.user.as_ref().is_none_or(|user| *user == report.user)
+        });
+        Ok(reports)
+    }
+}
+
+impl Changes {
+    async fn apply(self, application: ApplicationId, cluster: &ClusterOption) -> Result<()> {
+        let Self { queue, priority, timeout } = self;
+        let lifetime = timeout.map(|time| time.as_millis() as u64);
+        let ApplicationReport { queue, priority, deadline, .. } =
+            cluster.ask(RmRequest::Amend(Amendment { application, queue, priority, lifetime })).await?;
+        let end = shown(deadline.map(|time| format!(", until {}", moment(time))));
+        say(&format!("{application} is in queue {queue}, with priority {priority}{end}"));
+        Ok(())
+    }
+}
+
+/// One that cannot be killed does not spare the others.
+async fn kill(ids: &[ApplicationId], cluster: &ClusterOption) -> Result<()> {
+    let (client, mut failure) = (cluster.connect().await?, None);
+    for id in ids {
+        match client.ask::<(ApplicationReport, bool)>(&RmRequest::Kill(*id)).await {
+            Ok((_, true)) => say(&format!("{id} is killed")),
+            Ok((report, false)) => say(&format!("{id} had already ended: {}", report.final_status)),
+            Err(error) => failure.replace(error).into_iter().for_each(|earlier| say(&format!("{earlier:#}"))),
+        }
+    }
+    client.close().await;
+    failure.map_or(Ok(()), Err)
+}
+
 async fn wait(id: ApplicationId, cluster: &ClusterOption) -> Result<()> {
     let (client, console) = (cluster.connect().await?, Console::new());
-    let exit = client.wait(id, &console).await;
+    let exit = client.showing_progress(id, &console, client.wait(id, &console)).await;
     client.close().await;
     console.flush().await?;
     of_application(id, exit?)
@@ -97,10 +199,6 @@ fn percent(part: f32) -> String {
     format!("{:.0}%", 100.0 * part)
 }
 
-fn shown(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
-}
-
 fn lines(lines: impl Iterator<Item = String>) -> String {
     Vec::from_iter(lines).join("\n")
 }
@@ -118,7 +216,10 @@ fn attempt(AttemptReport { id, node, exit, .. }: &AttemptReport) -> String {
     format!("attempt {} on {node}: {end}", id.number)
 }
 
-fn describe(ApplicationStatus { report, containers, work, submitted }: &ApplicationStatus) -> String {
+fn describe(
+    ApplicationStatus { report, containers, work, submitted }: &ApplicationStatus,
+    url: String,
+) -> String {
     let totals = work.totals;
     let amount = |bytes| shown((bytes > 0).then_some(Size(bytes)));
     let shuffle = format!(
@@ -140,6 +241,7 @@ fn describe(ApplicationStatus { report, containers, work, submitted }: &Applicat
         ("State", report.state.to_string()),
         ("Final status", report.final_status.to_string()),
         ("Progress", percent(report.progress)),
+        ("Tracking URL", url),
         ("Waiting", lines(report.requests.iter().map(waiting))),
         ("Submitted", moment(report.submitted_at)),
         ("Ends by", shown(report.deadline.filter(|_| report.exit.is_none()).map(moment))),
@@ -183,7 +285,7 @@ fn describe(ApplicationStatus { report, containers, work, submitted }: &Applicat
         sections.push(table(["EXECUTOR", "NODE", "SIZE", "TASKS", "FAILED", "FETCHED"], rows));
     }
     if !work.jobs.is_empty() {
-        let rows = last(&work.jobs, JOBS_SHOWN).map(|job| {
+        let rows = last(&work.jobs, JOBS_SHOWN).iter().map(|job| {
             let took = shown(job.ended_micros.map(|end| span(end.saturating_sub(job.started_micros) / 1000)));
             let (bytes, changed) =
                 (Size(job.snapshot.bytes).to_string(), Size(job.snapshot.changed_bytes).to_string());
@@ -192,17 +294,7 @@ fn describe(ApplicationStatus { report, containers, work, submitted }: &Applicat
         sections.push(table(["JOB", "ACTION", "TOOK", "SNAPSHOT", "SHIPPED", "FAILURE"], rows));
     }
     if !containers.is_empty() {
-        let rows = last(containers, CONTAINERS_SHOWN).map(|container| {
-            let (size, state) = (container.resources.to_string(), container.state.to_string());
-            [
-                container.id.to_string(),
-                container.node.to_string(),
-                size,
-                state,
-                shown(container.exit.as_ref()),
-            ]
-        });
-        sections.push(table(["CONTAINER", "NODE", "SIZE", "STATE", "END"], rows));
+        sections.push(containers::list(last(containers, CONTAINERS_SHOWN)));
     }
     let pair = |(name, value)| format!("{name}={value}");
     sections.push(facts([
@@ -215,6 +307,6 @@ fn describe(ApplicationStatus { report, containers, work, submitted }: &Applicat
     sections.join("\n")
 }
 
-fn last<T>(items: &[T], count: usize) -> impl Iterator<Item = &T> {
-    items.iter().skip(items.len().saturating_sub(count))
+fn last<T>(items: &[T], count: usize) -> &[T] {
+    &items[items.len().saturating_sub(count)..]
 }

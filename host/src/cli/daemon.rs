@@ -177,6 +177,7 @@ pub async fn serve(
     let names: String = nodes.iter().map(|node| format!(" node={}", node.id())).collect();
     // Whoever started a daemon may have stopped listening.
     let _ = writeln!(std::io::stdout(), "ready rm={address}{names}");
+    sd_notify::notify(&[sd_notify::NotifyState::Ready]).context("cannot tell systemd that it is ready")?;
 
     stop.cancelled().await;
     join_all(nodes.into_iter().map(NodeManager::shut_down)).await;

@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use nmhost_scheduler::Time;
 
 use super::connection::ClusterOption;
+use super::help::example;
 use super::listing::{Listing, moment, table};
 use super::outcome::{bad_options, say};
 use crate::messages::{Addition, Revoked, RmRequest};
@@ -19,9 +20,7 @@ const YEAR: Duration = Duration::from_secs(365 * 86_400);
 #[derive(Subcommand)]
 pub enum UserCommand {
     /// Write a tenant's cluster file. For a known name it is a renewal, and earlier files stay good
-    #[command(
-        after_help = "Example:\n  nmhost user add ann --groups data,oncall --expires 90d --out ann.toml"
-    )]
+    #[command(after_help = example("nmhost user add ann --groups data,oncall --expires 90d --out ann.toml"))]
     Add {
         name: String,
         /// The user's groups from now on, separated by commas [default: those they have]
@@ -31,8 +30,10 @@ pub enum UserCommand {
         file: NewFile,
     },
     /// List the users, with their groups and expiry
+    #[command(after_help = example("nmhost user list"))]
     List(Listing),
     /// Refuse every file of a user from now on, and kill their applications
+    #[command(after_help = example("nmhost user revoke ann"))]
     Revoke {
         name: String,
         #[command(flatten)]

@@ -27,6 +27,10 @@ impl From<ClusterOption> for Listing {
 }
 
 impl Listing {
+    pub fn new(source: ClusterOption, json: bool) -> Self {
+        Self { source, json }
+    }
+
     pub fn print<T: Serialize>(&self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
         let text = if self.json { serde_json::to_string_pretty(value)? } else { plain(&for_people(value)) };
         Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
@@ -51,6 +55,10 @@ pub fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String 
     let line =
         |(name, value): (_, String)| format!("{name:16}{}\n", value.replace('\n', "\n                "));
     facts.into_iter().filter(|(_, value)| !value.is_empty()).map(line).collect()
+}
+
+pub fn shown(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 pub fn moment(time: Time) -> String {

@@ -1,21 +1,27 @@
 //! The command line. Each command has a file, with its options beside what it does.
 
 mod applications;
+mod attempts;
 mod connection;
+mod containers;
 mod daemon;
 mod drain;
+mod filter;
+mod help;
 mod identities;
 mod listing;
 mod logging;
 mod logs;
+mod new;
 mod nodes;
 mod outcome;
 mod queues;
 mod run;
 mod signals;
+mod subject;
 mod ui;
+mod yarn;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -23,14 +29,17 @@ use clap::{Args, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::daemon::{DaemonOptions, NodeOptions, RmOptions, StandbyOptions};
+use self::help::example;
 use crate::guest::COMPILER_COMMAND;
 use crate::web::{SUBMIT_COMMAND, submit_arguments};
 
 const EXAMPLES: &str = "\
 Examples:
-  nmhost example pi                          run a job on this machine
-  nmhost --sandbox --nodes 3 --export .      start a test cluster
-  nmhost submit --deploy-mode cluster --dir . job.wasm input.txt";
+  nmhost example pi                        # runs a job on this machine
+  nmhost new job                           # starts one of your own
+  nmhost --sandbox --nodes 3 --export .    # runs a test cluster
+  nmhost submit --deploy-mode cluster --dir . job.wasm input.txt
+  nmhost application -list                 # yarn's spellings work too";
 
 /// A YARN-style cluster whose containers are Wasmtime instances
 #[derive(Parser)]
@@ -64,37 +73,55 @@ struct Sandbox {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make a crate for a job, or bring its SDK up to date
+    #[command(after_help = example("nmhost new wordcount\nnmhost new --update"))]
+    New(new::Options),
     /// Run a job
-    #[command(
-        after_help = "Example:\n  nmhost submit --deploy-mode cluster --dir data job.wasm data/input.txt"
-    )]
+    #[command(after_help = example("nmhost submit --deploy-mode cluster --dir data job.wasm data/input.txt"))]
     Submit(run::Submit),
     /// Run a built-in example job
     #[command(after_help = run::EXAMPLES_HELP)]
     Example(run::Example),
     /// Run any WASI program in many containers
-    #[command(
-        after_help = "Example:\n  nmhost shell --num-containers 100 --files model.bin program.wasm --fast"
-    )]
+    #[command(after_help = example("nmhost shell --num-containers 100 --files model.bin program.wasm --fast"))]
     Shell(run::Shell),
     /// List, inspect, wait for and kill applications
     #[command(subcommand, alias = "application")]
+    #[command(after_help = example("nmhost app list\nnmhost application -list -appStates ALL"))]
     App(applications::Command),
-    /// Print what an application's containers wrote
+    /// List, inspect and fail an application's attempts
+    #[command(subcommand, alias = "applicationattempt")]
+    #[command(after_help = example("nmhost attempt list application_1700000000000_0001"))]
+    Attempt(attempts::Command),
+    /// List, inspect and kill an application's containers
+    #[command(subcommand, after_help = example("nmhost container list application_1700000000000_0001"))]
+    Container(containers::Command),
+    /// Print what an application's containers wrote, while it runs or afterwards
+    #[command(after_help = example(
+        "nmhost logs --follow application_1700000000000_0001\n\
+         nmhost logs --streams stderr --bytes -2000 container_1700000000000_0001_01_000002"
+    ))]
     Logs(logs::Options),
     /// Print a link that signs you in to the web UI
-    #[command(after_help = "Example:\n  nmhost ui application_1700000000000_0001")]
+    #[command(after_help = example("nmhost ui application_1700000000000_0001"))]
     Ui(ui::Options),
     /// List, inspect and reload queues
-    #[command(subcommand)]
+    #[command(subcommand, after_help = example("nmhost queue list\nnmhost queue -status default"))]
     Queue(queues::Command),
     /// List, inspect, admit and revoke nodes
-    #[command(subcommand)]
+    #[command(subcommand, after_help = example("nmhost node list\nnmhost node -list -all"))]
     Node(nodes::Command),
     /// Admit, list and revoke users
-    #[command(subcommand)]
+    #[command(subcommand, after_help = example("nmhost user add ann --out ann.toml"))]
     User(identities::UserCommand),
+    /// Print a script that completes nmhost's commands in a shell
+    #[command(after_help = example(
+        "nmhost completions bash > ~/.local/share/bash-completion/completions/nmhost\n\
+         nmhost completions fish > ~/.config/fish/completions/nmhost.fish"
+    ))]
+    Completions { shell: clap_complete::Shell },
     /// Run a ResourceManager alone, for nodes to join
+    #[command(after_help = example("nmhost rm --listen 10.0.0.1:8032 --queues queues.toml"))]
     Rm {
         #[command(flatten)]
         daemon: DaemonOptions,
@@ -110,7 +137,11 @@ pub fn main() -> ExitCode {
         nmhost_runtime::compiler_main();
     }
     let is_for_http = std::env::args_os().nth(1).is_some_and(|command| command == SUBMIT_COMMAND);
-    let arguments = if is_for_http { Arguments::parse_from(submit_arguments()) } else { Arguments::parse() };
+    let arguments = match yarn::translate(std::env::args_os().collect()) {
+        _ if is_for_http => Arguments::parse_from(submit_arguments()),
+        Ok(words) => Arguments::parse_from(words),
+        Err(problem) => return outcome::exit_code(Err(outcome::bad_options(problem))),
+    };
     logging::start(match &arguments.command {
         None => Some(&arguments.sandbox.daemon.logging),
         Some(Command::Rm { daemon, .. }) => Some(&daemon.logging),
@@ -136,10 +167,14 @@ async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
     match command {
         None => daemon::serve(sandbox.daemon, Some(sandbox.node), sandbox.rm, None).await,
         Some(Command::Rm { daemon, rm, standby }) => daemon::serve(daemon, None, rm, Some(*standby)).await,
+        Some(Command::New(options)) => options.run(),
         Some(Command::Submit(submit)) => submit.run().await,
         Some(Command::Example(example)) => example.run().await,
         Some(Command::Shell(shell)) => shell.run().await,
         Some(Command::App(command)) => command.run().await,
+        Some(Command::Attempt(command)) => command.run().await,
+        Some(Command::Container(command)) => command.run().await,
+        Some(Command::Completions { shell }) => help::print_completions(shell),
         Some(Command::Logs(options)) => options.run().await,
         Some(Command::Ui(options)) => options.run(),
         Some(Command::Queue(command)) => command.run().await,
@@ -150,10 +185,6 @@ async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
 
 fn machine_cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
-}
-
-fn stdout_is_terminal() -> bool {
-    std::io::stdout().is_terminal()
 }
 
 #[cfg(test)]

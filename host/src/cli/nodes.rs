@@ -10,14 +10,20 @@ use nmhost_scheduler::NodeReport;
 use serde::Serialize;
 
 use super::connection::ClusterOption;
+use super::filter::Choice;
+use super::help::example;
 use super::identities::{self, NewFile};
 use super::listing::{Listing, facts, moment, table};
 use crate::messages::{NodeStatistics, NodeStatus, RmRequest};
 use crate::trust::Role;
 
+/// YARN's.
+const STATES: &str = "RUNNING UNHEALTHY DECOMMISSIONING DECOMMISSIONED LOST SHUTDOWN NEW REBOOTED";
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a file for `nmhost --sandbox --join`. Any number of nodes may use it
+    #[command(after_help = example("nmhost node add rack-7 --out node.toml"))]
     Add {
         /// What to call the file, so that it can be renewed and revoked [default: nodes-N]
         name: Option<String>,
@@ -25,8 +31,10 @@ pub enum Command {
         file: NewFile,
     },
     /// List the files that were written for nodes
+    #[command(after_help = example("nmhost node files"))]
     Files(Listing),
     /// Refuse a file from now on, and put out every node that joined with it
+    #[command(after_help = example("nmhost node revoke rack-7"))]
     Revoke {
         /// The file's name, or the id of a node that joined with it
         name: String,
@@ -34,12 +42,22 @@ pub enum Command {
         cluster: ClusterOption,
     },
     /// Give a node no new containers, and let its work move or finish
+    #[command(after_help = example("nmhost node drain --wait --timeout 1h 10.0.0.2:8041"))]
     Drain(super::drain::Drain),
     /// Undo a drain
+    #[command(after_help = example("nmhost node resume 10.0.0.2:8041"))]
     Resume(super::drain::Resume),
     /// List the nodes
-    List(Listing),
+    #[command(after_help = example("nmhost node list --states running"))]
+    List {
+        /// Only those in these states, separated by commas, such as running or lost
+        #[arg(long, value_parser = Choice::among(STATES))]
+        states: Option<Choice>,
+        #[command(flatten)]
+        listing: Listing,
+    },
     /// Show one node
+    #[command(after_help = example("nmhost node status 10.0.0.2:8041"))]
     Status {
         id: String,
         #[command(flatten)]
@@ -63,8 +81,9 @@ impl Command {
             Self::Revoke { name, cluster } => identities::revoke(Role::Node, name, &cluster).await,
             Self::Drain(drain) => drain.run().await,
             Self::Resume(resume) => resume.run().await,
-            Self::List(listing) => {
-                let reports: Vec<NodeReport> = listing.source.ask(RmRequest::Nodes).await?;
+            Self::List { states, listing } => {
+                let mut reports: Vec<NodeReport> = listing.source.ask(RmRequest::Nodes).await?;
+                reports.retain(|report| states.as_ref().is_none_or(|states| states.admits(report.state)));
                 listing.print(&reports, |reports| list(reports))
             }
             Self::Status { id, listing } => {

@@ -6,6 +6,7 @@ use nmhost_protocol::Resources;
 use nmhost_protocol::units::Size;
 use nmhost_scheduler::QueueReport;
 
+use super::help::example;
 use super::listing::{Listing, facts, span, table};
 use super::outcome::say;
 use crate::messages::RmRequest;
@@ -13,14 +14,17 @@ use crate::messages::RmRequest;
 #[derive(Subcommand)]
 pub enum Command {
     /// List the queues, with their shares and their use
+    #[command(after_help = example("nmhost queue list"))]
     List(Listing),
     /// Show one queue's rules, use and users
+    #[command(after_help = example("nmhost queue status default"))]
     Status {
         name: String,
         #[command(flatten)]
         listing: Listing,
     },
     /// Have the ResourceManager read its --queues file again. A wrong file changes nothing
+    #[command(after_help = example("nmhost queue refresh --cluster admin.toml"))]
     Refresh(Listing),
 }
 

@@ -6,14 +6,22 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, bail};
 use nmhost_protocol::ContainerId;
 use nmhost_runtime::{Output, Stream};
+use rustix::fs::FileType;
 
+use super::footer::Footer;
 use crate::backlog::{Backlog, Drain};
 use crate::messages::{LogStream, OutputChunk};
 
 /// Writes on a thread of its own, so that a slow reader never holds up the network.
 pub struct Console {
-    backlog: Backlog<Piece>,
+    backlog: Backlog<Item>,
     failure: Arc<OnceLock<io::Error>>,
+    has_footer: bool,
+}
+
+enum Item {
+    Piece(Piece),
+    Footer(Vec<String>),
 }
 
 struct Piece {
@@ -40,12 +48,26 @@ impl Console {
         let ((backlog, drain), failure) = (Backlog::new(), Arc::new(OnceLock::new()));
         let (tokio, first_failure) = (tokio::runtime::Handle::current(), failure.clone());
         std::thread::spawn(move || tokio.block_on(print(drain, &first_failure)));
-        Arc::new(Self { backlog, failure })
+        Arc::new(Self { backlog, failure, has_footer: Footer::is_possible() })
     }
 
     /// One line of the command's own, on stderr.
     pub fn say(&self, line: &str) {
         self.push(Stream::Stderr, Author::Command, format!("nmhost: {}\n", plain(line)).into_bytes());
+    }
+
+    /// Whether stderr is a terminal that can keep lines beneath the output.
+    pub fn has_footer(&self) -> bool {
+        self.has_footer
+    }
+
+    /// They stay until the next output.
+    pub fn set_footer(&self, lines: Vec<String>) {
+        // While a reader does not read, frames must not pile up. The last must always arrive.
+        if self.has_footer && (lines.is_empty() || self.backlog.is_short()) {
+            let size = lines.iter().map(String::len).sum();
+            self.backlog.push(Item::Footer(lines), size);
+        }
     }
 
     pub async fn show(&self, chunk: OutputChunk) {
@@ -69,7 +91,7 @@ impl Console {
 
     fn push(&self, stream: Stream, author: Author, bytes: Vec<u8>) {
         let size = bytes.len();
-        self.backlog.push(Piece { stream, author, bytes }, size);
+        self.backlog.push(Item::Piece(Piece { stream, author, bytes }), size);
     }
 }
 
@@ -84,10 +106,24 @@ impl Output for Console {
     }
 }
 
-async fn print(mut drain: Drain<Piece>, failure: &OnceLock<io::Error>) {
+async fn print(mut drain: Drain<Item>, failure: &OnceLock<io::Error>) {
     // For each stream, who has begun a line and not ended it.
     let mut open_lines = [None, None];
-    while let Some(pieces) = drain.next().await {
+    let mut footer = Footer::default();
+    // A file never reaches the screen. A pipe may, through `tee` or `head`.
+    let stdout_may_show =
+        !rustix::fs::fstat(io::stdout()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
+    while let Some(items) = drain.next().await {
+        let (mut pieces, mut next_footer) = (Vec::new(), None);
+        for item in items {
+            match item {
+                Item::Piece(piece) => pieces.push(piece),
+                Item::Footer(lines) => next_footer = Some(lines),
+            }
+        }
+        if pieces.iter().any(|piece| piece.stream == Stream::Stderr || stdout_may_show) {
+            footer.erase();
+        }
         for run in pieces.chunk_by(|a, b| a.stream == b.stream) {
             let (stream, mut text) = (run[0].stream, Vec::new());
             let open_line = &mut open_lines[usize::from(stream == Stream::Stderr)];
@@ -104,6 +140,11 @@ async fn print(mut drain: Drain<Piece>, failure: &OnceLock<io::Error>) {
                     _ => {}
                 },
             }
+        }
+        // It would overwrite a line that is begun, such as a prompt.
+        let is_clear = open_lines[1].is_none() && (open_lines[0].is_none() || !stdout_may_show);
+        if let Some(lines) = next_footer.filter(|_| is_clear) {
+            footer.draw(&lines);
         }
     }
 }

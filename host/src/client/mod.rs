@@ -3,9 +3,11 @@
 mod console;
 mod driver;
 mod following;
+mod footer;
 mod local;
 mod news;
 mod package;
+mod progress;
 mod submission;
 
 use std::sync::Arc;
@@ -32,6 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Client {
     peers: Arc<Peers>,
     pub address: String,
+    pub file: ClusterFile,
 }
 
 impl Client {
@@ -46,6 +49,7 @@ impl Client {
         Ok(Self {
             peers: Arc::new(Peers::new(endpoint, cluster.resource_managers(), PATIENCE)),
             address: address.into(),
+            file: cluster.clone(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! What a waiting command says of its application's reports.
 
-use nmhost_scheduler::{ApplicationReport, Time};
+use nmhost_scheduler::{ApplicationReport, ApplicationState, Time};
 
 /// A shortage is worth a line once it has lasted so many milliseconds.
 const LASTING: Time = 1000;
@@ -12,15 +12,29 @@ pub struct News {
     reason: String,
     shortage_told: bool,
     failed_attempts: usize,
+    /// The number of the last attempt that was said to run.
+    running: u32,
+    /// A local master's queue and node are no news.
+    is_local: bool,
 }
 
 impl News {
+    pub fn new(is_local: bool) -> Self {
+        Self { is_local, ..Self::default() }
+    }
+
     pub fn of(&mut self, report: &ApplicationReport) -> Vec<String> {
         let (id, mut lines) = (report.id, Vec::new());
         for (number, exit) in (1..).zip(&report.failed_attempts).skip(self.failed_attempts) {
             lines.push(format!("attempt {number} of {id} failed, and another follows: {exit}"));
         }
         self.failed_attempts = report.failed_attempts.len();
+        if let Some(node) = report.master_node.as_ref().filter(|_| report.state == ApplicationState::Running)
+            && std::mem::replace(&mut self.running, report.attempt.number) != self.running
+            && !self.is_local
+        {
+            lines.push(format!("{id} is RUNNING in queue {}, with its master on {node}", report.queue));
+        }
         if let Some(reason) = &report.waiting {
             let words = String::from_iter(reason.chars().filter(char::is_ascii_lowercase));
             if std::mem::replace(&mut self.reason, words) != self.reason {

@@ -31,6 +31,7 @@ pub struct Submitted {
     pub was_found: bool,
     token: u64,
     peers: Arc<Peers>,
+    is_local: bool,
     driver: Option<Driver>,
     stream: Stream,
 }
@@ -51,7 +52,17 @@ impl Client {
         loop {
             let mut stream = Stream::open(&peers, &submit).await?;
             match negotiate(package, &exports, &mut stream).await {
-                Ok((id, was_found)) => return Ok(Submitted { id, was_found, token, peers, driver, stream }),
+                Ok((id, was_found)) => {
+                    return Ok(Submitted {
+                        id,
+                        was_found,
+                        is_local: spec.local,
+                        token,
+                        peers,
+                        driver,
+                        stream,
+                    });
+                }
                 // The next leader knows by the token whether it was accepted.
                 Err(_) if stream.is_cut() => {}
                 Err(error) => return Err(error),
@@ -102,7 +113,7 @@ async fn upload(package: &Package, hash: ContentHash, to: &mut Writer) -> Result
 impl Submitted {
     /// Runs the driver, if it is to run here, and shows the output until the application has finished.
     pub async fn attend(self, console: &Arc<Console>, interrupt: &CancellationToken) -> Result<Exit> {
-        let Self { id, was_found, token, peers, driver, mut stream } = self;
+        let Self { id, was_found, is_local, token, peers, driver, mut stream } = self;
         let interrupted = || Exit::new(Cause::Killed, "it was interrupted");
         if was_found {
             let waited = interrupt.run_until_cancelled(following::wait(peers, id, true, console)).await;
@@ -110,8 +121,14 @@ impl Submitted {
         }
         let ((latest, reports), (ending, ended)) = (watch::channel(None), watch::channel(None));
         let follow = async {
-            let mut listener =
-                Listener { console, interrupt, latest, ended, news: News::default(), seen: Seen::default() };
+            let mut listener = Listener {
+                console,
+                interrupt,
+                latest,
+                ended,
+                news: News::new(is_local),
+                seen: Seen::default(),
+            };
             loop {
                 match listener.converse(&mut stream).await {
                     Err(_) if stream.is_cut() => {}

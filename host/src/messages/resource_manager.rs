@@ -45,6 +45,12 @@ pub enum RmRequest {
     Status(ApplicationId),
     /// Its modifiers: `(ApplicationReport, bool)` once it has stopped, and whether this is what ended it.
     Kill(ApplicationId),
+    /// Its modifiers: its `ApplicationReport`, as changed.
+    Amend(Amendment),
+    /// Its modifiers: `bool`, whether it was running.
+    StopContainer(ContainerId),
+    /// Its viewers: [`Progress`].
+    Progress { application: ApplicationId, events_from: u64 },
     /// Its viewers: the log as [`Update`]s, which ends with a report.
     Logs { application: ApplicationId, follow: bool, foreground_only: bool },
     /// The administrator: `(ClusterFile, Member)`.
@@ -188,6 +194,27 @@ pub struct ApplicationStatus {
     pub containers: Vec<ContainerReport>,
     pub work: WorkSummary,
     pub submitted: Arc<Description>,
+}
+
+/// The changes are made in this order, up to the first that is refused.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Amendment {
+    pub application: ApplicationId,
+    pub queue: Option<String>,
+    pub priority: Option<i32>,
+    /// In milliseconds from now.
+    pub lifetime: Option<Time>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub report: ApplicationReport,
+    /// The next bytes of the event log, cut anywhere.
+    pub events: serde_bytes::ByteBuf,
+}
+
+impl Progress {
+    pub const MAX_EVENT_BYTES: usize = 256 << 10;
 }
 
 /// What an application was submitted with. Secrets are hidden, and long texts are cut.

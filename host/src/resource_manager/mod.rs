@@ -13,6 +13,7 @@ mod audit;
 mod fetch;
 mod folders;
 mod inquiry;
+mod interventions;
 mod journal;
 mod leadership;
 mod logs;

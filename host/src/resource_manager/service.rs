@@ -65,8 +65,12 @@ impl Service for ResourceManager {
 fn act_of(request: &RmRequest) -> &'static str {
     match request {
         RmRequest::Room { .. } | RmRequest::Submit { .. } | RmRequest::Attend { .. } => "submit",
-        RmRequest::Status(_) | RmRequest::Logs { .. } | RmRequest::Wait { .. } => "view",
-        RmRequest::Kill(_) => "kill",
+        RmRequest::Status(_)
+        | RmRequest::Logs { .. }
+        | RmRequest::Wait { .. }
+        | RmRequest::Progress { .. } => "view",
+        RmRequest::Kill(_) | RmRequest::StopContainer(_) => "kill",
+        RmRequest::Amend(_) => "adjust",
         RmRequest::Add(_) => "add",
         RmRequest::Revoke(..) => "revoke",
         RmRequest::Drain { .. } | RmRequest::Resume(_) => "drain or resume",
@@ -165,6 +169,17 @@ impl ResourceManager {
                 writer.reply(&self.throttle.in_turn(who, self.status(who, id)).await?).await
             }
             (RmRequest::Kill(id), User | Admin) => writer.reply(&self.kill(who, id).await?).await,
+            (RmRequest::Amend(amendment), User | Admin) => {
+                writer.reply(&self.amend(who, amendment).await?).await
+            }
+            (RmRequest::StopContainer(id), User | Admin) => {
+                writer.reply(&self.stop_container(who, id)?).await
+            }
+            (RmRequest::Progress { application, events_from }, User | Admin) => {
+                writer
+                    .reply(&self.throttle.in_turn(who, self.progress(who, application, events_from)).await?)
+                    .await
+            }
             (RmRequest::Logs { application, follow, foreground_only }, User | Admin) => {
                 let application = self.open_to(who, application, Right::View)?;
                 application.logs.send(application.reports(), follow, foreground_only, writer).await

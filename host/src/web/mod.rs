@@ -28,7 +28,7 @@ use nmhost_scheduler::ApplicationReport;
 use serde_json::Value;
 
 use self::histories::Histories;
-pub use self::pass::sign_in_link;
+pub use self::pass::{sign_in_link, tracking_url};
 use self::problem::Problem;
 pub use self::site::{Certificate, Site, listen};
 use self::turns::Turns;

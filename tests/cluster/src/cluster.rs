@@ -33,12 +33,12 @@ impl Nmhost {
     /// The one that `$NMHOST` names, or else `nmhost` on the `PATH`. It heeds `$NMHOST_COMPILE_CACHE`.
     #[track_caller]
     pub fn installed() -> Self {
-        let on_path = || {
-            let folders = env::var_os("PATH")?;
-            env::split_paths(&folders).map(|dir| dir.join("nmhost")).find(|file| file.is_file())
-        };
-        let binary = variable("NMHOST").or_else(on_path);
-        let found = Self::new(binary.expect("nmhost is not on the PATH; install it, or name it in NMHOST"));
+        let name = variable("NMHOST").unwrap_or("nmhost".into());
+        let folders = env::var_os("PATH").filter(|_| name.parent() == Some("".as_ref())).unwrap_or_default();
+        let binary = env::split_paths(&folders).map(|dir| dir.join(&name)).find(|file| file.is_file());
+        let found = Self::new(
+            binary.unwrap_or_else(|| panic!("cannot find {name:?}; install it, or name it in NMHOST")),
+        );
         variable(CACHE_VARIABLE).into_iter().fold(found, Self::compile_cache)
     }
 

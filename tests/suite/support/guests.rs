@@ -52,6 +52,23 @@ pub fn programs() -> impl Iterator<Item = PathBuf> {
     [program()].into_iter().chain(component())
 }
 
+/// Runs a cargo command as the host's build does for its guests, so that their dependencies are not
+/// compiled again. Gives its stdout, and the folder of the modules.
+pub fn beside_the_embedded(cargo: &mut Command) -> (String, PathBuf) {
+    let dir = Path::new(KEPT).with_file_name("embedded");
+    let ran = cargo
+        .args(["--profile", "guest-dev", "--target", "wasm32-wasip1"])
+        .env("CARGO_TARGET_DIR", &dir)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128")
+        .env("CARGO_PROFILE_GUEST_DEBUG", "false")
+        .env("CARGO_PROFILE_GUEST_STRIP", "debuginfo")
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [ran.stdout, ran.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(ran.status.success(), "{cargo:?} failed:\n{stdout}\n{stderr}");
+    (stdout, dir.join("wasm32-wasip1/guest-dev"))
+}
+
 fn build(target: &str, selection: &str) -> PathBuf {
     let dir = Path::new(KEPT).join("guests");
     let built = Command::new(env!("CARGO"))

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use clap::{Args, value_parser};
+use clap::{Args, ValueHint, value_parser};
 use nmhost_protocol::settings;
 use nmhost_protocol::{ApplicationId, Cause, Exit};
 use tokio_util::sync::CancellationToken;
@@ -63,6 +63,7 @@ pub struct Submit {
     status: Option<ApplicationId>,
     /// The module, and then its arguments
     #[arg(value_name = "JOB.wasm [ARGS]", required_unless_present_any = ["kill", "status"], trailing_var_arg = true)]
+    #[arg(value_hint = ValueHint::AnyPath)]
     command: Vec<OsString>,
 }
 
@@ -96,13 +97,14 @@ pub struct Shell {
     retries: Option<u32>,
     /// The program, and then its arguments
     #[arg(value_name = "PROGRAM.wasm [ARGS]", required = true, trailing_var_arg = true)]
+    #[arg(value_hint = ValueHint::AnyPath)]
     command: Vec<OsString>,
 }
 
 impl Submit {
     pub async fn run(self) -> Result<()> {
         if let Some(id) = self.kill {
-            return applications::Command::Kill { id, cluster: self.options.cluster }.run().await;
+            return applications::Command::Kill { ids: vec![id], cluster: self.options.cluster }.run().await;
         }
         if let Some(id) = self.status {
             return applications::Command::Status { id, listing: self.options.cluster.into() }.run().await;
@@ -229,14 +231,17 @@ async fn see_through(
     let submitted = unless(interrupt, client.submit(package, runtime)).await?;
     let id = submitted.id;
     let done = if submitted.was_found { "its key is that of" } else { "submitted" };
+    let link = || format!("tracking URL: {}", crate::web::sign_in_link(&client.file, Some(id)));
     if !package.spec.attached {
         console.say(&format!("{done} {id}; follow it with `nmhost app wait {id}`"));
+        console.say(&link());
         return Ok(writeln!(std::io::stdout(), "{id}")?);
     }
     if local.is_none() {
         console.say(&format!("{done} {id}"));
+        console.say(&link());
     }
-    let exit = submitted.attend(console, interrupt).await?;
+    let exit = client.showing_progress(id, console, submitted.attend(console, interrupt)).await?;
     if let Some(file) = &options.profile {
         profile::save(client, id, &package.spec.submission.name, file, console).await?;
     }

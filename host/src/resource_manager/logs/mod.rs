@@ -105,6 +105,16 @@ impl Logs {
         if *self.events.length.borrow() == 0 { Ok(Vec::new()) } else { fs::read(&self.events.path) }
     }
 
+    /// Up to `most` bytes of the event log. It blocks.
+    pub fn read_events_from(&self, offset: u64, most: usize) -> io::Result<Vec<u8>> {
+        self.restore_now()?;
+        let mut bytes = vec![0; self.events.length.borrow().saturating_sub(offset).min(most as u64) as usize];
+        if !bytes.is_empty() {
+            File::open(&self.events.path)?.read_exact_at(&mut bytes, offset)?;
+        }
+        Ok(bytes)
+    }
+
     /// Comes before any reading of the files. It blocks.
     fn restore_now(&self) -> io::Result<()> {
         if self.restored.initialized() {

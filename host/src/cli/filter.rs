@@ -1,0 +1,36 @@
+//! Options that narrow a listing.
+
+use anyhow::{Result, ensure};
+
+/// Words separated by commas, in any case. `ALL`, or none, admits everything.
+#[derive(Clone, Default)]
+pub struct Choice(Vec<String>);
+
+impl Choice {
+    pub fn of_any(text: &str) -> Result<Self> {
+        let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
+        Ok(Self(words.map(str::to_uppercase).collect()))
+    }
+
+    /// `known` is separated by spaces.
+    pub fn among(known: &'static str) -> impl Fn(&str) -> Result<Self> + Clone {
+        move |text| {
+            let choice = Self::of_any(text)?;
+            for word in &choice.0 {
+                let is_known = known.split(' ').chain(["ALL"]).any(|it| it.eq_ignore_ascii_case(word));
+                ensure!(is_known, "choose among {}, or ALL", known.replace(' ', ", "));
+            }
+            Ok(choice)
+        }
+    }
+
+    pub fn admits(&self, word: impl ToString) -> bool {
+        self.admits_any([word])
+    }
+
+    pub fn admits_any(&self, words: impl IntoIterator<Item: ToString>) -> bool {
+        self.0.is_empty()
+            || self.0.iter().any(|word| word == "ALL")
+            || words.into_iter().any(|word| self.0.contains(&word.to_string().to_uppercase()))
+    }
+}

@@ -1,0 +1,126 @@
+//! `nmhost new`: a job's crate, which needs no checkout of ours and no published crate.
+
+mod libraries;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+
+use self::libraries::Libraries;
+use super::outcome::{bad_options, say};
+use crate::RELEASE;
+use crate::storage::shell_word;
+
+const TEMPLATE: [(&str, &str); 5] = [
+    ("Cargo.toml", include_str!("template/manifest.toml")),
+    (".cargo/config.toml", include_str!("template/config.toml")),
+    (".gitignore", "/target\n"),
+    ("src/main.rs", include_str!("template/main.rs")),
+    ("tests/cluster.rs", include_str!("template/cluster.rs")),
+];
+/// Cargo's own folders, and the crates that a job comes with.
+const TAKEN: [&str; 7] =
+    ["build", "deps", "examples", "incremental", "nmhost-cluster", "nmhost-protocol", "nmhost-sdk"];
+
+#[derive(Args)]
+pub struct Options {
+    /// A folder that is new or empty. With --update, a job's crate [default: the one that you are in]
+    #[arg(required_unless_present = "update")]
+    dir: Option<PathBuf>,
+    /// The crate's name, and its module's [default: the folder's]
+    #[arg(long, conflicts_with = "update")]
+    name: Option<String>,
+    /// Replace the crate's copy of the SDK with this nmhost's, and touch nothing else
+    #[arg(long)]
+    update: bool,
+    /// Update even the files of the copy that were edited
+    #[arg(long, requires = "update")]
+    force: bool,
+}
+
+impl Options {
+    pub fn run(self) -> Result<()> {
+        let dir = self.dir.unwrap_or(".".into());
+        if self.update { update(&dir, self.force) } else { create(&dir, self.name) }.map_err(bad_options)
+    }
+}
+
+fn create(dir: &Path, name: Option<String>) -> Result<()> {
+    let (shown, whole) = (shell_word(&dir.to_string_lossy()), dir.canonicalize().unwrap_or(dir.into()));
+    let name = name.unwrap_or_else(|| whole.file_name().unwrap_or_default().to_string_lossy().into());
+    check_name(&name)?;
+    check_unused(dir).with_context(|| format!("cannot make a crate in {shown}"))?;
+    let nmhost = toml::Value::String(own_command()?).to_string();
+    for (path, text) in TEMPLATE {
+        let (path, text) = (dir.join(path), text.replace("{name}", &name).replace("{nmhost}", &nmhost));
+        let written = fs::create_dir_all(path.parent().unwrap_or(dir)).and_then(|()| fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Libraries::of(dir)?.replace(false)?;
+    say(&format!(
+        "made the job {name} in {shown}. After `rustup target add wasm32-wasip1`, try these there:
+  cargo run                runs it in the sandbox, on this machine
+  cargo test               runs its unit test in the sandbox
+  cargo test-cluster       runs it on a test cluster of three nodes
+  cargo build --release    gives target/wasm32-wasip1/release/{name}.wasm, for `nmhost submit`"
+    ));
+    Ok(())
+}
+
+fn update(dir: &Path, force: bool) -> Result<()> {
+    let start = dir.canonicalize().with_context(|| format!("cannot open {}", dir.display()))?;
+    let root = start.ancestors().find(|dir| Libraries::are_in(dir)).with_context(|| {
+        format!("{} is not in a crate from `nmhost new`; go to one, or name it", start.display())
+    })?;
+    let libraries = Libraries::of(root)?;
+    match (libraries.release().to_owned(), libraries.replace(force)?) {
+        (_, 0) => say(&format!("the SDK in {} is already that of nmhost {RELEASE}", root.display())),
+        (before, changed) => say(&format!(
+            "the SDK in {} was that of nmhost {before}, and is now that of {RELEASE}; files changed: {changed}",
+            root.display()
+        )),
+    }
+    Ok(())
+}
+
+fn check_name(name: &str) -> Result<()> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    ensure!(
+        name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(plain) && name.len() <= 64,
+        "{name:?} cannot be a crate's name, which is a letter and then up to 63 letters, digits, - and _; \
+         give one with --name"
+    );
+    ensure!(!TAKEN.contains(&name), "cargo or the SDK uses the name {name}; give another with --name");
+    Ok(())
+}
+
+/// Hidden files, such as a fresh `.git`, may stay.
+fn check_unused(dir: &Path) -> Result<()> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        entries => entries?,
+    };
+    ensure!(!Libraries::are_in(dir), "it holds a job already; --update brings that one's SDK up to date");
+    for entry in entries {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if !name.starts_with('.') || TEMPLATE.iter().any(|(path, _)| Path::new(path).starts_with(&name)) {
+            bail!("it holds {name}; choose a folder that is new or empty");
+        }
+    }
+    Ok(())
+}
+
+/// The bare name suits every machine that the crate is copied to, but only if it leads here.
+fn own_command() -> Result<String> {
+    let own = env::current_exe()?;
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&folders).find_map(|dir| dir.join("nmhost").canonicalize().ok());
+    if found.as_ref() == Some(&own) {
+        return Ok("nmhost".into());
+    }
+    say("this nmhost is not the one on your PATH, so .cargo/config.toml names it by its whole path");
+    Ok(own.to_string_lossy().into())
+}

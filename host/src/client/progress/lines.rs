@@ -1,0 +1,67 @@
+//! Progress in words and in bars.
+
+use std::time::Duration;
+
+use nmhost_scheduler::{ApplicationReport, ApplicationState};
+
+use super::stages::{Stage, Stages};
+
+const BAR: u64 = 24;
+const MAX_BARS: usize = 8;
+
+/// For a terminal. A driver that runs no job may be talking to its user, and gets the screen to itself.
+pub fn live(report: &ApplicationReport, stages: &Stages, elapsed: Duration) -> Vec<String> {
+    let mut shown = Vec::from_iter(stages.all().rev());
+    shown.sort_by_key(|stage| stage.ended);
+    shown.truncate(MAX_BARS);
+    shown.sort_by_key(|stage| stage.number);
+    let digits = |of: fn(&Stage) -> u32| shown.iter().map(|it| of(it).to_string().len()).max().unwrap_or(0);
+    let (numbers, counts) = (digits(|stage| stage.number), digits(|stage| stage.tasks));
+    let mut lines =
+        Vec::from_iter(shown.iter().map(|Stage { number, name, tasks, succeeded, failed, .. }| {
+            let (bar, failed) = (bar(*succeeded, *tasks), failures(*failed));
+            format!("stage {number:<numbers$} {bar} {succeeded:>counts$}/{tasks:<counts$}{failed}  {name}")
+        }));
+    lines.extend(own_percent(report, stages).map(|percent| format!("{} {percent}%", bar(percent, 100))));
+    lines.extend(report.waiting.iter().map(|reason| format!("waits: {reason}")));
+    if !lines.is_empty() || report.state == ApplicationState::Accepted {
+        let (state, seconds, held) = (report.state, elapsed.as_secs_f32(), report.allocated);
+        let holds = if report.running_containers > 0 { format!(", with {held}") } else { String::new() };
+        lines.insert(0, format!("{state} {seconds:.1}s{holds}"));
+    }
+    lines
+}
+
+/// For a file or a pipe.
+pub fn plain(report: &ApplicationReport, stages: &Stages) -> Vec<String> {
+    let line = |Stage { number, name, tasks, succeeded, failed, .. }: &Stage| {
+        format!("stage {number} has done {succeeded} of {tasks} tasks{}: {name}", failures(*failed))
+    };
+    let own = own_percent(report, stages).map(|percent| format!("{} is {percent}% done", report.id));
+    stages.all().filter(|stage| !stage.ended).take(MAX_BARS).map(line).chain(own).collect()
+}
+
+/// A master that logs no events has only its own word for how far it is.
+fn own_percent(report: &ApplicationReport, stages: &Stages) -> Option<u32> {
+    (stages.offset == 0 && report.progress > 0.0).then_some((100.0 * report.progress) as u32)
+}
+
+fn failures(count: u32) -> String {
+    if count == 0 { String::new() } else { format!(", {count} failed") }
+}
+
+fn bar(done: u32, all: u32) -> String {
+    let filled = (BAR * u64::from(done)).checked_div(all.into()).unwrap_or(BAR).min(BAR) as usize;
+    format!("[{:width$.width$}]", "=".repeat(filled) + ">", width = BAR as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_bar_is_full_only_when_all_is_done() {
+        assert_eq!(super::bar(0, 4), "[>                       ]");
+        assert_eq!(super::bar(2, 4), "[============>           ]");
+        assert_eq!(super::bar(u32::MAX - 1, u32::MAX), "[=======================>]");
+        assert_eq!([super::bar(4, 4), super::bar(0, 0)], ["[========================]"; 2]);
+    }
+}

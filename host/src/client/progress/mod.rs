@@ -1,0 +1,67 @@
+//! Shows how far an application is: live bars on a terminal, and a line now and then elsewhere.
+//!
+//! It asks once for each frame that it draws. So the cluster keeps nothing for it, it outlives a change of
+//! ResourceManager, and a job that ends before the first frame pays nothing.
+
+mod lines;
+mod stages;
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nmhost_protocol::ApplicationId;
+use nmhost_scheduler::ApplicationReport;
+
+use self::stages::Stages;
+use super::{Client, Console};
+use crate::messages::{Progress, RmRequest};
+
+const FRAME: Duration = Duration::from_millis(150);
+const BETWEEN_LINES: Duration = Duration::from_secs(10);
+
+impl Client {
+    /// Does `work`, and meanwhile shows the application's progress.
+    pub async fn showing_progress<T>(
+        &self,
+        id: ApplicationId,
+        console: &Console,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let result = tokio::select! {
+            biased;
+            result = work => result,
+            never = self.show_progress(id, console) => match never {},
+        };
+        console.set_footer(Vec::new());
+        result
+    }
+
+    async fn show_progress(&self, id: ApplicationId, console: &Console) -> Infallible {
+        let (began, mut stages, mut said) = (Instant::now(), Stages::default(), Vec::new());
+        loop {
+            tokio::time::sleep(if console.has_footer() { FRAME } else { BETWEEN_LINES }).await;
+            // Whoever waits for the application tells of a cluster that is gone.
+            let report = self.catch_up(id, &mut stages).await.ok().filter(|report| report.exit.is_none());
+            if console.has_footer() {
+                console
+                    .set_footer(report.map_or(Vec::new(), |it| lines::live(&it, &stages, began.elapsed())));
+            } else {
+                let lines = report.map_or(Vec::new(), |report| lines::plain(&report, &stages));
+                lines.iter().filter(|line| !said.contains(*line)).for_each(|line| console.say(line));
+                said = lines;
+            }
+        }
+    }
+
+    async fn catch_up(&self, application: ApplicationId, stages: &mut Stages) -> Result<ApplicationReport> {
+        loop {
+            let question = RmRequest::Progress { application, events_from: stages.offset };
+            let Progress { report, events } = self.ask(&question).await?;
+            stages.read(&events);
+            if events.len() < Progress::MAX_EVENT_BYTES {
+                return Ok(report);
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What `submit` shows on a terminal and elsewhere, and how commands treat a pipe.
+
+use std::process::{Command, Stdio};
+
+use nmhost_cluster::{Client, Cluster, Process};
+
+use crate::support::{EVERY_MODE, Submit, binary, cluster_of, cluster_with, put};
+
+/// Its commands get a real terminal, whose bytes are their stdout.
+fn at_a_terminal(cluster: &Cluster, client: &Client) -> Client {
+    let launcher = put(cluster, "terminal", r#"exec script -qec "stty cols 100 rows 40; $*" /dev/null"#);
+    client.launched_by(&format!("sh {}", launcher.display()))
+}
+
+fn watch_until(process: &mut Process, screen: &mut vt100::Parser, texts: &[&str]) {
+    while !texts.iter().all(|text| screen.screen().contents().contains(text)) {
+        screen.process(format!("{}\n", process.next_line()).as_bytes());
+    }
+}
+
+#[test]
+fn a_terminal_shows_a_bar_for_each_stage_and_keeps_only_the_output() {
+    for mode in EVERY_MODE {
+        let (cluster, alice) = cluster_with(&["--cores 2 --memory 8g --export ."]);
+        let mut job =
+            at_a_terminal(&cluster, &alice).job(&format!("{mode} --dir ."), "hold-until go").spawn();
+        let bars = [
+            "RUNNING",
+            "stage 0 [========================]  4/4 ",
+            "stage 1 [>                       ]  0/16",
+        ];
+        watch_until(&mut job, &mut vt100::Parser::new(40, 100, 0), &bars);
+        put(&cluster, "go", "");
+
+        let mut screen = vt100::Parser::new(40, 100, 0);
+        screen.process(job.wait().success().stdout.as_bytes());
+        let left = screen.screen().contents();
+        assert!(left.lines().any(|line| line == "(1279200, 0)"), "{left}");
+        assert!(left.lines().last().unwrap().contains("succeeded in") && !left.contains("stage "), "{left}");
+        assert!(left.starts_with("nmhost: running on"), "{left}");
+    }
+}
+
+#[test]
+fn elsewhere_state_and_progress_are_plain_lines() {
+    let (cluster, alice) = cluster_with(&["--cores 2 --memory 8g --export ."]);
+    let mut job = alice.job("--deploy-mode cluster --dir .", "hold-until go").spawn();
+    job.wait_for_stderr("stage 1 has done 0 of 16 tasks");
+    put(&cluster, "go", "");
+    let output = job
+        .wait()
+        .success()
+        .prints("(1279200, 0)\n")
+        .says(&["is RUNNING in queue default", "tracking URL: http://127.0.0.1:"]);
+    assert!(output.stderr.lines().all(|line| line.starts_with("nmhost: ")), "{output}");
+    assert!(!output.stderr.contains(['\x1b', '\r']), "{output}");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (cluster, alice) = cluster_of(1);
+    alice.shell("", "echo").run().success();
+    let id = alice.latest();
+    let about_it =
+        ["logs", "logs --follow", "app status", "app wait", "container list", "attempt list --json"];
+    let others = ["--help", "completions zsh", "app list", "node list --json", "example --detach tasks 1"];
+    for words in about_it.map(|command| format!("{command} {id}")).into_iter().chain(others.map(String::from))
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = Command::new(binary());
+        command.args(words.split(' ')).env("NMHOST_CLUSTER", alice.cluster_file().unwrap());
+        let output =
+            command.current_dir(cluster.dir()).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr).to_lowercase();
+        assert!(output.status.success() && !said.contains("pipe"), "{words}: {}\n{said}", output.status);
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = r#"
+        source <("$0" completions bash)
+        COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+        _nmhost nmhost "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+        echo "${COMPREPLY[@]}""#;
+    for (typed, completed) in [("nmhost app ki", "kill\n"), ("nmhost submit --deploy-mode clu", "cluster\n")]
+    {
+        let output =
+            Command::new("bash").args(["-c", script]).arg(binary()).args(typed.split(' ')).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), completed);
+    }
+}
