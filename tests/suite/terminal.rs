@@ -12,6 +12,10 @@ fn at_a_terminal(cluster: &Cluster, client: &Client) -> Client {
     client.launched_by(&format!("sh {}", launcher.display()))
 }
 
+fn blank_screen() -> vt100::Parser {
+    vt100::Parser::new(40.try_into().unwrap(), 100.try_into().unwrap(), 0)
+}
+
 fn watch_until(process: &mut Process, screen: &mut vt100::Parser, texts: &[&str]) {
     while !texts.iter().all(|text| screen.screen().contents().contains(text)) {
         screen.process(format!("{}\n", process.next_line()).as_bytes());
@@ -29,10 +33,10 @@ fn a_terminal_shows_a_bar_for_each_stage_and_keeps_only_the_output() {
             "stage 0 [========================]  4/4 ",
             "stage 1 [>                       ]  0/16",
         ];
-        watch_until(&mut job, &mut vt100::Parser::new(40, 100, 0), &bars);
+        watch_until(&mut job, &mut blank_screen(), &bars);
         put(&cluster, "go", "");
 
-        let mut screen = vt100::Parser::new(40, 100, 0);
+        let mut screen = blank_screen();
         screen.process(job.wait().success().stdout.as_bytes());
         let left = screen.screen().contents();
         assert!(left.lines().any(|line| line == "(1279200, 0)"), "{left}");
