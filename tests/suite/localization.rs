@@ -129,7 +129,9 @@ fn a_copy_that_does_not_match_its_hash_is_never_used() {
     let (mut cluster, alice) = cluster_of(1);
     put(&cluster, "file", CONTENT);
     alice.shell("--files file", "cat file").run().success().prints(CONTENT);
-    let [staged] = &files_with(&cluster.state_dir(), CONTENT)[..] else { panic!("one copy is staged") };
+    let [staged] = &files_with(&cluster.state_dir().join("staging"), CONTENT)[..] else {
+        panic!("one copy is staged")
+    };
     fs::set_permissions(staged, fs::Permissions::from_mode(0o600)).unwrap();
     fs::write(staged, CONTENT.to_uppercase()).unwrap();
 
