@@ -7,7 +7,6 @@ mod lane;
 mod network;
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -18,7 +17,7 @@ use nmhost_cluster::{Client, Process, eventually};
 use self::lane::{HOSTS, Lane, NODES};
 use self::network::Network;
 use crate::support::etcd::Etcd;
-use crate::support::{Submit, await_idle, files_under, guests, holds, text};
+use crate::support::{Submit, await_idle, files_under, guests, holds, text, tools};
 
 /// No limit on retries is lower than this, so every job must succeed.
 const MOST_FAULTS: usize = 3;
@@ -58,9 +57,7 @@ fn network_for(lane: u64) -> Option<Network> {
     let warn = |why: &String| {
         let problem =
             format!("broken links are NOT TESTED; that needs root, iproute2 and nftables ({})", why.trim());
-        assert!(env::var_os("CI").is_none(), "{problem}");
-        // `eprintln` would be captured.
-        io::stderr().write_all(format!("\nWARNING: {problem}\n").as_bytes()).unwrap();
+        tools::leave_out(&problem);
     };
     Network::new(lane, HOSTS).inspect_err(warn).ok()
 }

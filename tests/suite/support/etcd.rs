@@ -1,14 +1,13 @@
 //! A real etcd on loopback.
 
-use std::io::{self, Write};
+use std::fs;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::{env, fs};
 
 use nmhost_cluster::eventually;
 
-use super::{ROOT, holds};
+use super::{holds, tools};
 
 pub struct Etcd {
     pub url: String,
@@ -18,16 +17,9 @@ pub struct Etcd {
 }
 
 fn program() -> Option<PathBuf> {
-    let on_path = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    let folders = on_path.into_iter().chain([Path::new(ROOT).join("target/etcd/bin")]);
-    let found = folders.map(|dir| dir.join("etcd")).find(|etcd| etcd.exists());
-    if found.is_none() {
-        let problem = "standby ResourceManagers are NOT TESTED; put `etcd` on PATH, or micromamba for `make test` to use";
-        assert!(env::var_os("CI").is_none(), "{problem}");
-        // `eprintln` would be captured.
-        io::stderr().write_all(format!("\nWARNING: {problem}\n").as_bytes()).unwrap();
-    }
-    found
+    let problem =
+        "standby ResourceManagers are NOT TESTED; put `etcd` on PATH, or micromamba for `make test` to use";
+    tools::find("etcd", "etcd", problem)
 }
 
 impl Etcd {

@@ -1,12 +1,10 @@
 //! Builds the guests, once for each run.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, io};
 
-use super::{KEPT, ROOT};
+use super::{KEPT, ROOT, tools};
 
 static WASIP1: LazyLock<PathBuf> = LazyLock::new(|| {
     build("wasm32-wasip1", "--package nmhost-test-guests --package nmhost-sdk --bins --example factor")
@@ -20,9 +18,7 @@ static WASIP2: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
         return Some(build(TARGET, "--package nmhost-test-guests --no-default-features --bin program"));
     }
     let problem = format!("WASI 0.2 programs are NOT TESTED; run `rustup target add {TARGET}`");
-    assert!(env::var_os("CI").is_none(), "{problem}");
-    // `eprintln` would be captured.
-    io::stderr().write_all(format!("\nWARNING: {problem}\n").as_bytes()).unwrap();
+    tools::leave_out(&problem);
     None
 });
 

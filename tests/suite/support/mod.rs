@@ -8,6 +8,7 @@ mod neighbour;
 pub mod outage;
 pub mod s3;
 pub mod text;
+pub mod tools;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -1,15 +1,14 @@
 //! A real S3 server on loopback: SeaweedFS. Its own HTTP interface shows what is stored, without nmhost.
 
-use std::io::{self, Write};
+use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::{env, fs};
 
 use nmhost_cluster::eventually;
 use serde_json::{Value, json};
 
-use super::{ROOT, holds};
+use super::{holds, tools};
 
 pub const CREDENTIALS: &str = "--env AWS_ACCESS_KEY_ID=tenant --env AWS_SECRET_ACCESS_KEY=secret";
 
@@ -21,17 +20,8 @@ pub struct S3Server {
 }
 
 fn weed() -> Option<PathBuf> {
-    let on_path = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    let folders = on_path.into_iter().chain([Path::new(ROOT).join("target/seaweedfs/bin")]);
-    let found = folders.map(|dir| dir.join("weed")).find(|weed| weed.exists());
-    if found.is_none() {
-        let problem =
-            "S3 is NOT TESTED; put SeaweedFS's `weed` on PATH, or micromamba for `make test` to use";
-        assert!(env::var_os("CI").is_none(), "{problem}");
-        // `eprintln` would be captured.
-        io::stderr().write_all(format!("\nWARNING: {problem}\n").as_bytes()).unwrap();
-    }
-    found
+    let problem = "S3 is NOT TESTED; put SeaweedFS's `weed` on PATH, or micromamba for `make test` to use";
+    tools::find("weed", "seaweedfs", problem)
 }
 
 impl S3Server {
