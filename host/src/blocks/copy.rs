@@ -10,6 +10,7 @@ use nmhost_protocol::abi::{Block, BlockId};
 use tokio::task::block_in_place;
 
 use super::BlockStore;
+use super::store::Wait;
 use crate::failure::Failure;
 use crate::net::{Reader, Writer};
 
@@ -22,7 +23,7 @@ pub async fn send_whole_block(store: &BlockStore, number: u64, to: &mut Writer) 
         frame.put_u32_le(chunk.checksum);
         let start = frame.len();
         frame.resize(start + chunk.len as usize, 0);
-        block_in_place(|| block.read(&mut frame[start..]))?;
+        block_in_place(|| block.read(&mut frame[start..], Wait::ForDisk))?;
         to.send_frame(frame).await?;
     }
     to.send_frame(Vec::new()).await

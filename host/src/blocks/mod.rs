@@ -4,6 +4,7 @@
 //! Between nodes, each chunk goes behind a [`Header`].
 
 mod copy;
+mod fetch;
 mod reader;
 mod service;
 mod store;

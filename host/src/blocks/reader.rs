@@ -6,12 +6,13 @@ use futures::future::join_all;
 use nmhost_protocol::abi::{BlockId, CHUNK, ErrorKind, HostError};
 use nmhost_protocol::{AttemptId, NodeId};
 
-use super::store::Section;
+use super::fetch::Fetch;
+use super::store::{Section, Wait};
 use super::{BlockStore, Header};
 use crate::failure::Failure;
 use crate::limits::{Buffers, Held};
 use crate::messages::{AttemptRequest, NodeRequest};
-use crate::net::{Lane, Peers, Reader};
+use crate::net::{Lane, Peers};
 
 /// How many nodes, and how many blocks, are fetched from at once.
 const NODES_AHEAD: usize = 8;
@@ -35,12 +36,6 @@ pub struct BlockReader {
     next: Option<(u32, u32)>,
     lost: Option<HostError>,
     _list: Held,
-}
-
-struct Fetch {
-    stream: Reader,
-    accepted: bool,
-    _window: Held,
 }
 
 /// What is wrong with one block. Any other failure is its node's.
@@ -132,8 +127,7 @@ impl BlockReader {
         for (first, opened) in join_all(requests).await {
             match opened {
                 Ok((_, stream)) => {
-                    let _window = self.buffers.hold(Lane::Bulk.stream_window() as usize)?;
-                    self.fetches.insert(first.0, Fetch { stream, accepted: false, _window });
+                    self.fetches.insert(first.0, Fetch::new(stream, &self.buffers)?);
                 }
                 Err(error) => self.lost = Some(lost(&first, error)),
             }
@@ -155,8 +149,8 @@ impl BlockReader {
         };
         let Some(into) = into.get_mut(..len as usize) else { return Ok(None) };
         match &mut self.local_section {
-            Some(section) => section.read(into).context(Damage::Unreadable)?,
-            None => self.fetch_of(block)?.stream.0.read_exact(into).await?,
+            Some(section) => section.read(into, Wait::ForDisk).context(Damage::Unreadable)?,
+            None => self.fetch_of(block)?.read_exact(into).await?,
         }
         ensure!(crc32fast::hash(into) == checksum, Damage::Corrupt);
         self.next = None;
@@ -170,12 +164,8 @@ impl BlockReader {
         if let Some(section) = &self.local_section {
             return Ok(section.peek().map(|chunk| (chunk.len, chunk.checksum)));
         }
-        let fetch = self.fetch_of(block)?;
-        if !std::mem::replace(&mut fetch.accepted, true) {
-            fetch.stream.reply::<()>().await?;
-        }
         let mut header = [0; Header::BYTES];
-        fetch.stream.0.read_exact(&mut header).await?;
+        self.fetch_of(block)?.read_exact(&mut header).await?;
         match Header::decode(header) {
             Header::Chunk { len, checksum } if len as usize <= CHUNK => Ok(Some((len, checksum))),
             Header::EndOfBlock => Ok(None),

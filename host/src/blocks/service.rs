@@ -3,12 +3,15 @@ use std::vec;
 
 use anyhow::Result;
 use nmhost_protocol::abi::CHUNK;
+use tokio::task::spawn_blocking;
 
-use super::store::Section;
+use super::store::{Section, Wait};
 use super::{BlockStore, Header};
 use crate::net::Writer;
 
 const BATCH: usize = 4 * (CHUNK + Header::BYTES);
+/// The most chunks and blocks in a batch, so that many small ones do not hold the network's thread for long.
+const STEPS: usize = 256;
 
 /// Sends one section of each block, and stops at the first that is lost.
 pub async fn send_blocks(
@@ -19,13 +22,17 @@ pub async fn send_blocks(
 ) -> Result<()> {
     let mut sender = Sender { store, blocks: blocks.into_iter(), section, current: None };
     loop {
-        let batch;
-        (batch, sender) = tokio::task::spawn_blocking(move || (sender.next_batch(), sender)).await?;
+        // Handing every batch to another thread would cost more than reading it from the page cache.
+        let mut batch = sender.next_batch(Wait::Never);
+        if batch.is_empty() {
+            (batch, sender) = spawn_blocking(move || (sender.next_batch(Wait::ForDisk), sender)).await?;
+        }
         let last = sender.current.is_none() && sender.blocks.len() == 0;
         to.send_bytes(batch).await?;
         if last {
             return Ok(());
         }
+        tokio::task::yield_now().await;
     }
 }
 
@@ -37,17 +44,20 @@ struct Sender {
 }
 
 impl Sender {
-    fn next_batch(&mut self) -> Vec<u8> {
+    fn next_batch(&mut self, wait: Wait) -> Vec<u8> {
         let mut batch = Vec::with_capacity(BATCH);
-        if let Err(loss) = self.fill(&mut batch) {
+        if let Err(loss) = self.fill(&mut batch, wait) {
             batch.extend(loss.encode());
             (self.current, self.blocks) = Default::default();
         }
         batch
     }
 
-    fn fill(&mut self, batch: &mut Vec<u8>) -> Result<(), Header> {
-        while batch.len() + Header::BYTES + CHUNK <= BATCH {
+    fn fill(&mut self, batch: &mut Vec<u8>, wait: Wait) -> Result<(), Header> {
+        for _ in 0..STEPS {
+            if batch.len() + Header::BYTES + CHUNK > BATCH {
+                break;
+            }
             let section = match &mut self.current {
                 Some(section) => section,
                 None => {
@@ -63,11 +73,35 @@ impl Sender {
             let start = batch.len();
             batch.extend(Header::Chunk { len: chunk.len, checksum: chunk.checksum }.encode());
             batch.resize(batch.len() + chunk.len as usize, 0);
-            if section.read(&mut batch[start + Header::BYTES..]).is_err() {
+            if section.read(&mut batch[start + Header::BYTES..], wait).is_err() {
                 batch.truncate(start);
-                return Err(Header::Unreadable);
+                return if wait == Wait::Never { Ok(()) } else { Err(Header::Unreadable) };
             }
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_block_that_left_the_page_cache_is_sent_the_same() {
+    use crate::limits::{Limit, Limits, Quota};
+
+    let parent = tempfile::tempdir().unwrap();
+    let dir = Arc::new(crate::files::Scratch::new(parent.path().join("blocks")));
+    let store = BlockStore::new(dir.clone(), Quota::new(&Limits::of_node(&[]), Limit::Blocks));
+    let Ok(mut writer) = store.create() else { panic!("no room") };
+    let (number, bytes) = (writer.number, Vec::from_iter((0..10 * CHUNK).map(|at| (at % 251) as u8)));
+    assert!(writer.write(0, &bytes).is_ok() && writer.finish().is_ok());
+    let file = std::fs::File::open(dir.created().unwrap().join(format!("block-{number}"))).unwrap();
+    file.sync_all().unwrap();
+
+    let send = |waits: &[Wait]| {
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        let blocks = vec![number].into_iter();
+        let mut sender = Sender { store: store.clone(), blocks, section: 0, current: None };
+        Vec::from_iter(waits.iter().cycle().take(10).flat_map(|wait| sender.next_batch(*wait)))
+    };
+    let waiting = send(&[Wait::ForDisk]);
+    assert_eq!(waiting.len(), bytes.len() + 11 * Header::BYTES);
+    assert!(send(&[Wait::Never, Wait::ForDisk]) == waiting);
 }

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, IoSliceMut, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nmhost_protocol::abi::CHUNK;
 use parking_lot::Mutex;
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use crate::failure::Failure;
 use crate::files::Scratch;
@@ -54,6 +55,13 @@ pub(super) struct Section {
     block: Arc<Stored>,
     left: std::ops::Range<usize>,
     file: Option<File>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wait {
+    ForDisk,
+    /// The read fails unless the page cache has it all, and the file system can tell.
+    Never,
 }
 
 impl BlockStore {
@@ -140,14 +148,20 @@ impl Section {
         self.block.chunks[self.left.clone()].first().copied()
     }
 
-    /// Reads the next chunk, which `into` must fit exactly, and does not check it.
-    pub fn read(&mut self, into: &mut [u8]) -> io::Result<()> {
-        let (Some(index), Some(path)) = (self.left.next(), &self.block.path) else { return Ok(()) };
+    /// Reads the next chunk, which `into` must fit exactly, and does not check it. One that fails stays next.
+    pub fn read(&mut self, into: &mut [u8], wait: Wait) -> io::Result<()> {
+        let (Some(Chunk { offset, .. }), Some(path)) = (self.peek(), &self.block.path) else { return Ok(()) };
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(File::open(path)?),
         };
-        file.read_exact_at(into, self.block.chunks[index].offset)
+        if wait == Wait::ForDisk {
+            file.read_exact_at(into, offset)?;
+        } else if preadv2(file, &mut [IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT)? < into.len() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        self.left.start += 1;
+        Ok(())
     }
 }
 
