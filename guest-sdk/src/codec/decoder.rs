@@ -1,12 +1,11 @@
 //! Each typed method has a quick path for the tag it expects, and leaves the rest to `any`.
 
-#![allow(unsafe_code)]
-
 use std::hint::cold_path;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::{Error, tag};
+use crate::data::utf8::as_text;
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -95,12 +94,7 @@ impl<'de> Decoder<'de> {
 
     #[inline]
     fn text(&mut self, len: usize) -> Result<&'de str> {
-        let bytes = self.bytes(len)?;
-        if bytes.is_ascii() {
-            // SAFETY: ASCII is UTF-8. On short text this check is much the quicker of the two.
-            return Ok(unsafe { str::from_utf8_unchecked(bytes) });
-        }
-        str::from_utf8(bytes).map_err(|_| damaged())
+        as_text(self.bytes(len)?).ok_or_else(damaged)
     }
 
     #[inline]
@@ -211,9 +205,22 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     same_as!(deserialize_str: deserialize_string() deserialize_identifier());
     same_as!(deserialize_seq: deserialize_tuple(usize));
     same_as! {
-        otherwise: deserialize_bool() deserialize_char() deserialize_u128() deserialize_i128() deserialize_bytes()
-        deserialize_byte_buf() deserialize_unit() deserialize_unit_struct(&str) deserialize_map()
+        otherwise: deserialize_char() deserialize_u128() deserialize_i128() deserialize_bytes()
+        deserialize_byte_buf() deserialize_unit_struct(&str) deserialize_map()
         deserialize_struct(&str, &[&str]) deserialize_ignored_any()
+    }
+
+    #[inline]
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.tag_in(tag::FALSE, tag::TRUE) {
+            Some(value) => visitor.visit_bool(value == 1),
+            None => self.otherwise(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.tag_is(tag::UNIT) { visitor.visit_unit() } else { self.otherwise(visitor) }
     }
 
     #[inline]

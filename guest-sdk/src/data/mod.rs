@@ -4,6 +4,7 @@ mod float;
 mod number;
 mod text;
 pub mod time;
+pub(crate) mod utf8;
 
 use std::hash::Hash;
 

@@ -37,18 +37,19 @@ impl File {
 
     #[inline]
     fn text<'b>(&self, offset: u64, bytes: &'b [u8]) -> Result<Cow<'b, str>, String> {
-        match str::from_utf8(bytes) {
-            Ok(text) => Ok(text.into()),
-            Err(error) => self.not_utf8(offset, bytes, error.valid_up_to()).map(Cow::Owned),
+        match crate::data::utf8::as_text(bytes) {
+            Some(text) => Ok(text.into()),
+            None => self.not_utf8(offset, bytes).map(Cow::Owned),
         }
     }
 
     #[cold]
-    fn not_utf8(&self, offset: u64, bytes: &[u8], at: usize) -> Result<String, String> {
+    fn not_utf8(&self, offset: u64, bytes: &[u8]) -> Result<String, String> {
         if let Some(count) = &self.options.replaced {
             count.add(bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() as u64);
             return Ok(String::from_utf8_lossy(bytes).into_owned());
         }
+        let at = bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().len());
         Err(format!(
             "{} is not UTF-8: it has the byte {:#04x} at offset {}; name its encoding, as in \
              Input::from(path).encoding(\"windows-1252\"), or replace such bytes with .lossy(&count)",

@@ -13,6 +13,12 @@ pub fn as_bytes(value: &impl Any) -> Option<&[u8]> {
     text.map(str::as_bytes).or_else(|| value.downcast_ref::<Vec<u8>>().map(Vec::as_slice))
 }
 
+#[inline(always)]
+pub fn padded_start<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let padded = || std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0));
+    bytes.first_chunk().copied().unwrap_or_else(padded)
+}
+
 /// Reads the start, the middle and the end of the bytes that a value points to, because wasm has no prefetch.
 #[inline(always)]
 pub fn touch(value: &impl Any) -> u8 {

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use itertools::{Either, Itertools};
 
 use super::Spill;
-use super::bytes::{as_bytes, touch};
+use super::bytes::{as_bytes, padded_start, touch};
 use crate::blocks::{Frames, Writer};
 use crate::task::memory::Allowance;
 use crate::{Data, Items};
@@ -33,9 +33,7 @@ impl Direction {
     /// For a key that is text or bytes, its start as a number. Of two that differ, the smaller goes first.
     #[inline]
     pub fn prefix<K: Any>(self, key: &K) -> Option<u64> {
-        let bytes = as_bytes(key)?;
-        let padded = || std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0));
-        let prefix = u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
+        let prefix = u64::from_be_bytes(padded_start(as_bytes(key)?));
         Some(if let Self::Ascending = self { prefix } else { !prefix })
     }
 }
@@ -134,8 +132,7 @@ fn prefixes<'k, K: Any>(keys: impl Iterator<Item = &'k K> + Clone, direction: Di
         |shared: usize, key: &[u8]| first[..shared].iter().zip(key).take_while(|(a, b)| a == b).count();
     let shared = keys.clone().fold(first.len(), common);
     let entries = keys.zip(0u64..).map(|(key, index)| {
-        let padded = || std::array::from_fn(|at| key.get(shared + at).copied().unwrap_or(0));
-        let prefix = u32::from_be_bytes(key[shared..].first_chunk().copied().unwrap_or_else(padded));
+        let prefix = u32::from_be_bytes(padded_start(&key[shared..]));
         u64::from(if let Direction::Ascending = direction { prefix } else { !prefix }) << 32 | index
     });
     Some(entries.collect())
