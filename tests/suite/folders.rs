@@ -94,6 +94,8 @@ fn an_output_that_exists_is_left_alone_and_a_missing_input_is_named() {
     let before = files_under(cluster.dir());
     let sort = |paths| alice.command("example --dir-rw . sort").words(paths).run().exits_with(1);
     sort("in.txt out").says(&["out already exists"]);
+    sort("in.txt /elsewhere/new").says(&["/elsewhere/new is not in a folder that was granted"]);
+    sort("/in.txt new").says(&["/in.txt is not in a folder that was granted"]);
     sort("missing.txt new").says(&["missing.txt does not exist"]);
     assert_eq!(files_under(cluster.dir()), before);
 }

@@ -74,10 +74,14 @@ impl Namespace {
         self.mounts.push(Mount { at, dir: dir.into(), writable });
     }
 
-    /// Finds a path as a guest's own calls would, except that it never gives a container's `/tmp`.
+    /// Finds a path that has not come through WASI, so an absolute one is known to be so, and is never looked
+    /// for in the working directory. It never gives a container's `/tmp`.
     pub fn resolve(&self, path: &str) -> Option<Resolved> {
-        let readings = self.readings(&GuestPath::default().join(path).ok()?, false);
-        let Reading { dir, path, writable, .. } = choose(readings, None)?;
+        let parsed = GuestPath::default().join(path).ok()?;
+        let Reading { dir, path, writable, .. } = match path.starts_with('/') {
+            true => self.innermost(&Vec::from_iter(parsed.names())),
+            false => choose(self.readings(&parsed, false), None),
+        }?;
         Some(Resolved { dir: dir?, path, writable })
     }
 

@@ -204,7 +204,7 @@ async fn a_long_listing_is_complete() {
 }
 
 #[tokio::test]
-async fn the_host_resolves_paths_as_the_guest_does() {
+async fn the_host_resolves_paths_as_they_were_typed() {
     let (node, mut namespace) = (Node::new(), Namespace::new("/home/user"));
     namespace.grant("data", node.folder("data", &[]), false);
     namespace.grant("/home/user/data/out", node.folder("out", &[]), true);
@@ -212,4 +212,5 @@ async fn the_host_resolves_paths_as_the_guest_does() {
     assert_eq!(resolve("/home/user/data/x/../a"), Some((Path::new("a").into(), false)));
     assert_eq!(resolve("data/out"), Some((Path::new(".").into(), true)));
     assert_eq!([resolve("data/.."), resolve("/tmp/a"), resolve("")], [None, None, None]);
+    assert_eq!(resolve("/data/a"), None, "an absolute path is not in the working directory");
 }
