@@ -146,6 +146,9 @@ impl Limits {
         };
         let wanted = wanted.map(|wanted| format!(" (it wanted {})", show(wanted))).unwrap_or_default();
         let remedy = match own {
+            true if limit == Limit::Time => {
+                format!("raise it with --conf {SETTING_PREFIX}{name}=AMOUNT, or shell's --container-timeout")
+            }
             true => format!("raise it with --conf {SETTING_PREFIX}{name}=AMOUNT"),
             false => format!("the node's operator can raise it with --limit {name}=AMOUNT"),
         };

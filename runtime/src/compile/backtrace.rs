@@ -14,6 +14,8 @@ const MAX_NAME: usize = 200;
 /// Of the functions inlined into one frame, the innermost are shown.
 const MAX_INLINED: usize = 12;
 const MAX_SHOWN: usize = 64;
+/// In the paths of std, and of the SDK in a job's crate and in its own repository.
+const LIBRARIES: [&str; 4] = ["/rustc/", "/rust/deps/", "nmhost/sdk/src/", "guest-sdk/src/"];
 
 pub(crate) fn demangle(name: &str) -> String {
     // A mangled name can expand a great deal, so only a short one is tried.
@@ -96,12 +98,33 @@ pub(super) fn render(frames: &[FrameInfo], report: &str) -> String {
     let start = find("__rust_end_short_backtrace").map_or(0, |index| index + 1);
     let end = find("__rust_begin_short_backtrace").filter(|end| *end > start).unwrap_or(shown.len());
 
-    let mut text = String::new();
-    for (index, (name, place)) in shown[start..end].iter().take(MAX_SHOWN).enumerate() {
-        let _ = writeln!(text, "{index:>4}: {name}");
-        if !place.is_empty() {
-            let _ = writeln!(text, "          at {}", printable(place, 2 * MAX_NAME + 3));
-        }
+    fold_libraries(&shown[start..end])
+}
+
+/// Where the user has frames, each run of the libraries' becomes one line.
+fn fold_libraries(frames: &[(String, &str)]) -> String {
+    let is_library = |(_, place): &(String, &str)| LIBRARIES.iter().any(|library| place.contains(library));
+    let has_own = frames.iter().any(|frame| !frame.1.is_empty() && !is_library(frame));
+    let (mut text, mut index) = (String::new(), 0);
+    for run in frames.chunk_by(|a, b| has_own && is_library(a) && is_library(b)).take(MAX_SHOWN) {
+        let _ = match run {
+            [(name, "")] => writeln!(text, "{index:>4}: {name}"),
+            [(name, place)] => {
+                writeln!(text, "{index:>4}: {name}\n          at {}", printable(place, 2 * MAX_NAME + 3))
+            }
+            _ => writeln!(text, "      ({} frames of std and the SDK)", run.len()),
+        };
+        index += run.len();
     }
     text
+}
+
+#[test]
+fn the_libraries_frames_are_folded_only_around_the_users() {
+    let places = ["/rustc/1/core.rs:1", "/rustc/1/core.rs:2", "src/main.rs:3", "/j/nmhost/sdk/src/a.rs:4"];
+    let frames = places.map(|place| ("f".to_owned(), place));
+    let folded = fold_libraries(&frames);
+    assert!(folded.starts_with("      (2 frames of std and the SDK)\n   2: f\n          at src/main.rs:3\n"));
+    assert!(folded.ends_with("a.rs:4\n"), "{folded}");
+    assert!(fold_libraries(&frames[..2]).contains("core.rs:2"));
 }
