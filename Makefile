@@ -14,8 +14,8 @@ WEB_CLIENTS := target/web-clients
 UI_LINTERS := target/ui-linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!(/usr/bin/env bash|/bin/sh)')
 
-.PHONY: dist test-install
-.PHONY: demo test test-formats test-web bench lint release wasip1 wasip2 seaweedfs etcd promtool
+.PHONY: demo test test-formats test-web simulate chaos dist test-install bench lint release
+.PHONY: wasip1 wasip2 seaweedfs etcd promtool
 .NOTPARALLEL:
 
 demo: release
@@ -44,7 +44,6 @@ test-web: wasip1 promtool
 	  test -z "$$CI"; fi
 
 # The long forms of two tests: see docs/recovery.md.
-.PHONY: simulate chaos
 SEEDS ?= 100000
 RUNS ?= 200
 simulate:
@@ -68,7 +67,7 @@ bench: release etcd
 
 lint: wasip1 $(LINTERS)/installed $(UI_LINTERS)/installed
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets $(HOSTS) -p nmhost-fuzz -- -D warnings
+	cargo clippy --locked --all-targets $(HOSTS) -p nmhost-fuzz -p nmhost-bare-quinn -- -D warnings
 	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) $(SIMULATION) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(LINTERS)/bin/ruff check tests
@@ -111,16 +110,9 @@ $(UI_LINTERS)/installed: tests/web/linters.txt
 	touch $@
 
 $(WEB_CLIENTS)/installed: tests/web/clients.txt
-	python3 -m venv $(WEB_CLIENTS)
-	$(WEB_CLIENTS)/bin/pip install --quiet --only-binary :all: --requirement $<
-	touch $@
-
 $(LINTERS)/installed: tests/linters.txt
-	python3 -m venv $(LINTERS)
-	$(LINTERS)/bin/pip install --quiet --requirement $<
-	touch $@
-
 $(ANALYSTS)/installed: tests/formats/analysts.txt
-	python3 -m venv $(ANALYSTS)
-	$(ANALYSTS)/bin/pip install --quiet --only-binary :all: --requirement $<
+$(WEB_CLIENTS)/installed $(LINTERS)/installed $(ANALYSTS)/installed:
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --only-binary :all: --requirement $<
 	touch $@

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files, recovery, sharing
+from . import data, files, recovery, sharing, shuffle
 from .bench import Bench, Checked, find, job_options
 from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
@@ -192,6 +192,7 @@ ROWS = {
     "pagerank": Row(partial(data_job, "pagerank", 15, None), "pagerank", needs_data=True),
     "kmeans": Row(partial(data_job, "kmeans", 4, 1.4), "kmeans", needs_data=True),
     "table": Row(table),
+    "shuffle": Row(shuffle.shuffle),
     "scaling": Row(scaling, needs_data=True),
     "spill": Row(spill, needs_data=True),
     "small-files": Row(files.small_files),

@@ -32,6 +32,8 @@ class Line:
     # The target, if there is one: the least that peer / ours may be, or the most that ours / peer may be.
     ahead: float | None = None
     within: float | None = None
+    # Or, for a time that is shown as a rate, the least share of the peer's rate.
+    share: float | None = None
 
     def cells(self) -> list[str]:
         peer = ratio = target = ""
@@ -41,6 +43,9 @@ class Line:
             if self.ahead:
                 ratio = f"{lead:.1f}x {'faster' if self.unit is seconds else 'smaller'}"
                 target = f"at least {self.ahead:g}x: {'met' if lead >= self.ahead else 'MISSED'}"
+            elif self.share:
+                ratio = f"{lead:.0%} of it"
+                target = f"at least {self.share:.0%}: {'met' if lead >= self.share else 'MISSED'}"
             else:
                 ratio = f"{1 / lead:.2f}x as {'long' if self.unit is seconds else 'much'}"
             if self.within:
