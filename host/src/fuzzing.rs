@@ -16,7 +16,7 @@ pub fn decode_everything(bytes: &[u8]) -> usize {
     if let Ok(RmRequest::Submit { spec, .. }) = wire::decode(bytes) {
         let _ = (spec.check(), Limits::of_submitter(&spec.settings));
     }
-    crate::resource_manager::summarize(bytes);
+    crate::history::History::default().feed(bytes);
     let decoded = [
         wire::decode::<RmRequest>(bytes).is_ok(),
         wire::decode::<NodeRequest>(bytes).is_ok(),

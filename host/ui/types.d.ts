@@ -117,6 +117,7 @@ interface Application {
   };
   may_kill: boolean;
   work: Work;
+  running_tasks: Pick<Task, "stage" | "partition" | "attempt" | "executor" | "started">[];
   recorded_tasks: number;
 }
 
@@ -184,6 +185,8 @@ interface Task {
   ended: number;
   failure: string | null;
   metrics: Metrics;
+  /** Then `ended` is now, or when the application ended. */
+  isUnfinished?: boolean;
 }
 
 /** One of an application's pages, which all have the same heading. */

@@ -6,8 +6,6 @@ metadata:
 spec:
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-  # A node has no HTTP port to probe. One that cannot join ends, and so never lasts this long.
-  minReadySeconds: 30
   selector:
     matchLabels: {app: nmhost-node}
   template:
@@ -30,6 +28,7 @@ spec:
             - --join=/etc/nmhost/node.toml
             - --state-dir=/var/lib/nmhost/node
             - --listen=0.0.0.0:8041
+            - --web=0.0.0.0:8042
             - --advertise=$(POD_IP)
             - --cores=$(CORES)
             # For containers. The rest of the pod's limit is the node's own, and its compiler's.
@@ -46,6 +45,17 @@ spec:
               valueFrom: {configMapKeyRef: {name: nmhost, key: S3_ENDPOINT}}
           ports:
             - {name: quic, containerPort: 8041, protocol: UDP}
+            - {name: health, containerPort: 8042}
+          startupProbe:
+            httpGet: {path: /health/live, port: 8042, scheme: HTTPS}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /health/live, port: 8042, scheme: HTTPS}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /health/ready, port: 8042, scheme: HTTPS}
+            periodSeconds: 2
           resources:
             requests: {cpu: "4", memory: 16Gi}
             limits: {memory: 16Gi}

@@ -158,7 +158,7 @@ def check(scratch: Path, cleanup: ExitStack, tools: Path, nmhost: Path) -> None:
     follow(apply, lambda _: [control])
     # The server does look: it refuses a misspelt field, and a pod that could gain privileges.
     for mistake, complaint in [
-        ("s/minReadySeconds/minReady/", "...unknown field..."),
+        ("s/readinessProbe/readyProbe/", "...unknown field..."),
         ("s/Escalation: false/Escalation: true/", "...violate PodSecurity..."),
     ]:
         wrong = f"sed '{mistake}' {manifests}/nodes.yaml | kubectl -n nmhost apply --dry-run=server -f -"

@@ -32,6 +32,29 @@ fn a_state_folder_serves_one_daemon_at_a_time() {
 }
 
 #[test]
+fn a_node_that_waits_to_join_stops_when_it_is_told_to() {
+    let (mut cluster, _) = cluster_of(0);
+    cluster.admin().command("node add --out node.toml").run().success();
+    cluster.resource_manager().pause();
+    let mut node = cluster.outsider().command("--sandbox --join node.toml --state-dir own").spawn();
+    eventually(|| holds(cluster.dir().join("own").exists(), "it has not begun"));
+    node.signal(Signal::Terminate);
+    node.wait().success().prints("");
+}
+
+#[test]
+fn a_new_cluster_file_replaces_only_an_earlier_one_of_its_holder() {
+    let (cluster, _) = cluster_of(0);
+    let add = |words| cluster.admin().command(words).run();
+    add("user add ann --out ann.toml").success();
+    add("user add ann --out ann.toml").success();
+    add("user add zed --out ann.toml").exits_with(2).says(&["holds the key of user ann"]);
+    add("node add --out ann.toml").exits_with(2);
+    add("user add zed --out nowhere/zed.toml").exits_with(2).says(&["cannot write nowhere/zed.toml"]);
+    assert!(!add("user list").success().stdout.contains("zed"));
+}
+
+#[test]
 fn a_node_that_stops_or_goes_silent_is_reported() {
     let (mut cluster, alice) = cluster_of(3);
     cluster.node_mut(0).signal(Signal::Terminate);

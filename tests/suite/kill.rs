@@ -3,7 +3,7 @@
 use nmhost_cluster::{Client, Command, Signal, eventually};
 
 use crate::support::{
-    DEPLOY_MODES, EVERY_MODE, Submit, await_idle, beside_a_word_count, cluster_of, guests, holds,
+    DEPLOY_MODES, EVERY_MODE, Measured, Submit, await_idle, beside_a_word_count, cluster_of, guests, holds,
 };
 
 /// Guests that never end. Each prints a line first.

@@ -3,7 +3,9 @@
 use nmhost_cluster::Signal;
 
 use crate::support::archives::{self, Entry};
-use crate::support::{DEPLOY_MODES, Submit, beside_a_word_count, cluster_of, cluster_with, guests, put};
+use crate::support::{
+    DEPLOY_MODES, Measured, Submit, beside_a_word_count, cluster_of, cluster_with, guests, put,
+};
 
 #[test]
 fn a_program_that_takes_too_much_is_ended() {

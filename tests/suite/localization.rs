@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nmhost_cluster::{Cluster, Signal, eventually};
 
 use crate::support::archives::{self, Entry};
-use crate::support::{EVERY_MODE, NODE, Submit, cluster_of, cluster_with, files_under, holds, put};
+use crate::support::{EVERY_MODE, Measured, NODE, Submit, cluster_of, cluster_with, files_under, holds, put};
 
 fn files_with(dir: &Path, content: &str) -> Vec<PathBuf> {
     let is_as_long = |file: &PathBuf| file.metadata().is_ok_and(|about| about.len() == content.len() as u64);

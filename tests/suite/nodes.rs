@@ -5,7 +5,7 @@ use std::fs;
 use nmhost_cluster::{Client, eventually};
 
 use crate::support::outage::assert_counted;
-use crate::support::{Submit, await_idle, cluster_of, cluster_with, holds, put};
+use crate::support::{Measured, Submit, await_idle, cluster_of, cluster_with, holds, put};
 
 fn await_state(client: &Client, node: &str, state: &str) {
     eventually(|| {

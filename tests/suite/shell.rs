@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{Submit, array, await_idle, cluster_of, cluster_with, files_under, guests, put};
+use crate::support::{
+    Measured, Submit, array, await_idle, cluster_of, cluster_with, files_under, guests, put,
+};
 
 #[test]
 fn containers_run_in_waves_on_every_node_each_with_its_own_ids() {

@@ -61,6 +61,32 @@ fn elsewhere_state_and_progress_are_plain_lines() {
 }
 
 #[test]
+fn a_tenants_text_cannot_steer_the_terminal_of_whoever_looks_on() {
+    let ((cluster, alice), steering) = (cluster_of(1), "a\x1b]0;title\x07\u{9b}2Jz");
+    put(&cluster, "text", format!("{steering}\n"));
+    alice.shell(&format!("--detach --dir . --name {steering}"), "cat text").run().success();
+    let (id, admin) = (alice.latest(), at_a_terminal(&cluster, &cluster.admin()));
+    for words in
+        ["app wait ID", "logs ID", "app status ID", "app status --json ID", "app list", "app list --json"]
+    {
+        let shown = admin.command(&words.replace("ID", &id)).run().success().stdout;
+        assert!(shown.contains("2Jz") && !shown.contains(['\x07', '\u{9b}']), "{words}: {shown:?}");
+    }
+    alice.command("app wait").arg(&id).run().success().prints(&format!("{steering}\n"));
+    assert_eq!(alice.applications()[0]["name"], steering);
+}
+
+#[test]
+fn an_option_after_the_module_is_pointed_out_if_the_job_fails() {
+    let (_cluster, alice) = cluster_of(1);
+    alice.command("example pi --master=yarn").run().says(&["note: --master went to the job"]);
+    assert!(!alice.shell("", "echo --master").run().success().stderr.contains("note"));
+    alice.shell("--num-executors 3", "echo").run().success().says(&["use --num-containers"]);
+    let help = alice.command("shell --help").run().success().stdout;
+    assert!(help.contains("--queue") && !help.contains("--executor-cores"), "{help}");
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let (cluster, alice) = cluster_of(1);
     alice.shell("", "echo").run().success();

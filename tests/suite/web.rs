@@ -215,6 +215,41 @@ fn a_move_outlives_the_resource_manager() {
 }
 
 #[test]
+fn a_node_is_ready_while_it_has_a_resource_manager_and_a_disk() {
+    let (mut cluster, _) = cluster_of(0);
+    let [well, full] = ["", "--min-free-disk 1000000g"].map(|options| {
+        let node = cluster.add_node(&format!("{NODE} --web 127.0.0.1:0 {options}"));
+        let address = |log: &str| Some(log.split_once("http://")?.1.split_once("/health")?.0.to_owned());
+        Caller {
+            address: eventually(|| address(&node.log()).ok_or("no address".into())),
+            secret: String::new(),
+        }
+    });
+    let statuses =
+        |node: &Caller| ["/health/live", "/health/ready"].map(|it| node.status(&format!("GET {it}")));
+    assert_eq!([statuses(&well), statuses(&full)], [[200, 200], [200, 503]]);
+    assert!(full.send("GET /health/ready", &Value::Null).1.contains("--min-free-disk"));
+    cluster.resource_manager().stop();
+    eventually(|| holds(statuses(&well) == [200, 503], statuses(&well)));
+    cluster.restart_resource_manager();
+    eventually(|| holds(statuses(&well) == [200, 200], statuses(&well)));
+}
+
+#[test]
+fn a_body_that_never_comes_does_not_keep_its_connection() {
+    let (_cluster, alice) = cluster_of(0);
+    let Caller { address, secret } = Caller::of(&alice);
+    let mut stream = TcpStream::connect(address).unwrap();
+    write!(
+        stream,
+        "POST /ws/v1/cluster/apps HTTP/1.1\r\nAuthorization: Bearer {secret}\r\nContent-Length: 9\r\n\r\n"
+    )
+    .unwrap();
+    let answer = std::io::read_to_string(stream).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 408"), "{answer}");
+}
+
+#[test]
 fn a_daemon_can_write_all_of_its_stderr_as_json() {
     let (cluster, _) = cluster_of(0);
     let daemon =

@@ -50,6 +50,24 @@ fn applications_are_listed_by_state_type_tag_user_and_queue_and_killed_together(
         .exits_with(125)
         .says(&["belongs to bob"]);
     assert_eq!(column(&alice, "application -list", "name"), ["second"]);
+
+    alice.job("--queue x --name broken", "fail no-such-way").run();
+    for (words, names) in [
+        ("app list --states failed", "broken"),
+        ("app list --states succeeded,killed", "done first"),
+        ("application -list -appStates FINISHED", "done broken"),
+        ("application -list -appStates FAILED", ""),
+    ] {
+        assert_eq!(column(&alice, words, "name").join(" "), names, "{words}");
+    }
+    let url = column(&alice, "application -list", "tracking_url").remove(0);
+    assert!(
+        url.starts_with("http://127.0.0.1:") && url.ends_with(&format!("/cluster/app/{second}")),
+        "{url}"
+    );
+    assert!(alice.command("app list").run().stdout.contains(&url));
+    assert_eq!(alice.status(&first)["report"]["tracking_url"], url.replace(&second, &first));
+    eventually(|| holds(alice.nodes()[0]["applications"] == serde_json::json!([second]), alice.nodes()));
 }
 
 #[test]

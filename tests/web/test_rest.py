@@ -1,13 +1,16 @@
 """YARN's routes with the real yarn-api-client, Spark's routes, /metrics with promtool, and HTTPS."""
 
+import re
 import shutil
+import ssl
 import subprocess
 import unittest
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.request import urlopen
 
 import requests
-from support import Cluster, eventually, guests, tool
+from support import NMHOST, Cluster, eventually, guests, tool
 from yarn_api_client import ResourceManager
 from yarn_api_client.errors import APIError
 
@@ -97,6 +100,7 @@ class Rest(unittest.TestCase):
         }
         self.assertEqual({name: app[name] for name in right}, right)
         [attempt] = self.yarn.cluster_application_attempts(application).data["appAttempts"]["appAttempt"]
+        self.assertEqual(app["launchTime"], attempt["startTime"])
         ids = application, attempt["appAttemptId"]
         self.assertEqual(
             self.yarn.cluster_application_attempt_info(*ids).data["appAttempt"]["appAttemptState"], "FINISHED"
@@ -109,6 +113,9 @@ class Rest(unittest.TestCase):
             "container"
         ]
         self.assertEqual((container["allocatedMB"], container["containerState"]), (256, "COMPLETE"))
+        for total, size in [("memorySeconds", "allocatedMB"), ("vcoreSeconds", "allocatedVCores")]:
+            held = sum(it[size] * it["elapsedTime"] / 1000 for it in (master, executor))
+            self.assertAlmostEqual(app[total], held, delta=1.001)
 
         sleeper = self.alice.start_sleeper()
         self.assertEqual(self.listed(), [sleeper, application])
@@ -260,6 +267,29 @@ class Https(unittest.TestCase):
         with self.assertRaises(requests.ConnectionError):
             requests.get(admin.web.replace("https", "http") + "/health/live")
         self.assertNotIn("#link", cluster.greeting)
+
+    def test_off_loopback_a_nodes_health_routes_speak_tls_too(self) -> None:
+        cluster = self.enterContext(Cluster("rm"))
+        cluster.admin.run("node add --out node.toml")
+        words = ["--sandbox", "--join", "node.toml", "--web", "0.0.0.0:0"]
+        node = self.enterContext(
+            subprocess.Popen(
+                [NMHOST, *words],
+                cwd=cluster.folder,
+                env=cluster.env,
+                stderr=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                text=True,
+            )
+        )
+        self.addCleanup(node.terminate)
+        assert node.stderr
+        port = next(found[1] for line in node.stderr if (found := re.search(r"https://0.0.0.0:(\d+)", line)))
+        # As a kubelet's probe, it does not check the certificate.
+        unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+        with urlopen(f"https://127.0.0.1:{port}/health/ready", context=unchecked) as answer:
+            self.assertEqual(answer.read(), b"ok\n")
 
     def test_the_operators_own_certificate_is_served(self) -> None:
         other = self.enterContext(Cluster("rm"))

@@ -64,6 +64,16 @@ pub enum Event {
         stage: u32,
         succeeded: u32,
     },
+    /// Written once for an attempt that lasts, so short ones cost nothing. It runs until its `TaskEnded`, or
+    /// until the task succeeds elsewhere, or its stage or its executor ends.
+    TaskRunning {
+        stage: u32,
+        partition: u32,
+        attempt: u32,
+        executor: u32,
+        /// So far.
+        run_micros: u64,
+    },
     TaskEnded(Task),
 }
 

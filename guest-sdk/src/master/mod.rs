@@ -103,6 +103,9 @@ impl Master {
             return Ok(Some(exit));
         }
         if self.report_by.take_if(|time| *time <= now).is_some() {
+            if self.log.show_running(now, self.scheduler.running()) {
+                self.report_by = Some(now + REPORT_INTERVAL);
+            }
             self.log.flush(now);
             self.cluster.report_progress(self.scheduler.progress());
         }
@@ -218,6 +221,7 @@ impl Master {
                 }
                 scheduler::Action::TellDriver(message) => self.tell_driver(now, &message)?,
                 scheduler::Action::TellExecutor(container, message) => {
+                    self.report_by.get_or_insert(now + REPORT_INTERVAL);
                     self.executors
                         .get(&container)
                         .map(|channel| sys::send(*channel, &message))

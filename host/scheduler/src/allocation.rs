@@ -174,6 +174,7 @@ impl Scheduler {
     pub(crate) fn book(&mut self, container: ContainerId, index: NodeIndex, resources: Resources) {
         let ContainerId { attempt, epoch, number } = container;
         let application = self.applications.get_mut(&attempt.application).expect("it has not ended");
+        application.meter.advance(self.now, application.load.used());
         application
             .containers
             .insert(number, Container { epoch, node: index, resources, granted_at: self.now });

@@ -6,6 +6,7 @@ use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resou
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::consumption::Meter;
 use crate::holds::{FIRST_PATIENCE, HoldId};
 use crate::node::NodeIndex;
 use crate::partition::PartitionIndex;
@@ -89,6 +90,7 @@ pub struct Application {
     pub master_incarnation: u64,
     pub demands: BTreeMap<Want, Demand>,
     pub load: Load,
+    pub meter: Meter,
     /// Nodes that have the attempt open, and what its workers hold on each.
     pub nodes: FxHashMap<NodeIndex, Resources>,
     pub last_node: Option<NodeIndex>,
@@ -141,6 +143,7 @@ impl Application {
             master_incarnation: 0,
             demands: BTreeMap::new(),
             load: Load::default(),
+            meter: Meter::default(),
             nodes: FxHashMap::default(),
             last_node: None,
             containers: FxHashMap::default(),

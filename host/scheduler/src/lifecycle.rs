@@ -105,6 +105,7 @@ impl Scheduler {
         else {
             return;
         };
+        application.meter.advance(self.now, application.load.used());
         application.containers.remove(&container.number);
         let leaving = application.leaving.remove(&container.number);
         if let Some(leaving) = &leaving {

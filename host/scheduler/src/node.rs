@@ -116,6 +116,9 @@ impl Node {
     }
 
     pub fn report(&self) -> NodeReport {
+        let needs_it = |attempt: &&AttemptId| self.vacated.as_ref().is_none_or(|it| !it.contains(*attempt));
+        let mut applications = Vec::from_iter(self.attempts.iter().filter(needs_it).map(|it| it.application));
+        applications.sort();
         NodeReport {
             id: self.id.clone(),
             state: self.state(),
@@ -126,6 +129,7 @@ impl Node {
             capacity: self.offer.capacity,
             used: self.load.used(),
             containers: self.container_count(),
+            applications,
             last_heard: self.last_heard,
         }
     }

@@ -6,7 +6,7 @@ use nmhost_protocol::{ApplicationId, NodeId};
 use serde::{Deserialize, Serialize};
 
 use crate::application::Outcome;
-use crate::{Action, AttemptReport, Scheduler, Submission, Time};
+use crate::{Action, AttemptReport, Consumption, Scheduler, Submission, Time};
 
 /// One record, in place of the one before. `None` removes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct ApplicationRecord {
     pub(crate) attempts: Vec<AttemptReport>,
     pub(crate) master_incarnation: u64,
     pub(crate) preempted: u64,
+    #[serde(default)]
+    pub(crate) consumed: Consumption,
     pub(crate) outcome: Option<Outcome>,
     pub(crate) finished_at: Option<Time>,
 }
@@ -95,6 +97,7 @@ impl Scheduler {
             attempts: application.attempts.clone(),
             master_incarnation: application.master_incarnation,
             preempted: application.preempted,
+            consumed: application.meter.at(self.now, application.load.used()),
             outcome: application.outcome().cloned(),
             finished_at: application.finished_at(),
         };

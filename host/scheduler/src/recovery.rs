@@ -109,6 +109,7 @@ impl Scheduler {
         (application.attempt, application.attempts) = (id.attempt(attempt), attempts);
         (application.submitted_at, application.preempted) = (submitted_at, record.preempted);
         application.master_incarnation = record.master_incarnation;
+        application.meter.total = record.consumed;
         if application.finished_at().is_some() {
             self.history.push_back(id);
         } else {

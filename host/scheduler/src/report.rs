@@ -5,7 +5,7 @@ use std::fmt;
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
 use serde::{Deserialize, Serialize};
 
-use crate::{Queue, Time};
+use crate::{Consumption, Queue, Time};
 
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident: $($state:ident),*) => {
@@ -67,6 +67,8 @@ pub struct ApplicationReport {
     pub attempts: Vec<AttemptReport>,
     pub master_node: Option<NodeId>,
     pub allocated: Resources,
+    #[serde(default)]
+    pub consumed: Consumption,
     pub running_containers: usize,
     pub preempted_containers: u64,
     /// Why the application has no master, or its master no container.
@@ -142,5 +144,8 @@ pub struct NodeReport {
     pub capacity: Resources,
     pub used: Resources,
     pub containers: usize,
+    /// Those that have used it and may still need it. A drain waits for them.
+    #[serde(default)]
+    pub applications: Vec<ApplicationId>,
     pub last_heard: Time,
 }

@@ -150,6 +150,7 @@ impl Scheduler {
             attempts: application.attempts.clone(),
             master_node: application.master_node.clone(),
             allocated: application.load.used(),
+            consumed: application.meter.at(self.now, application.load.used()),
             running_containers: application.containers.len() + application.leaving.len(),
             preempted_containers: application.preempted,
             waiting: requests.first().filter(|_| !application.has_workers()).map(|it| it.reason.clone()),

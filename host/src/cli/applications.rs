@@ -1,28 +1,32 @@
 //! `nmhost app`
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use nmhost_protocol::ApplicationId;
-use nmhost_protocol::units::Size;
-use nmhost_scheduler::{ApplicationReport, AttemptReport, QueueReport, RequestReport};
+use nmhost_protocol::units::{GIB, Size};
+use nmhost_scheduler::{
+    ApplicationReport, AttemptReport, Consumption, ContainerReport, QueueReport, RequestReport,
+};
+use serde::Serialize;
 
 use super::connection::ClusterOption;
 use super::containers;
 use super::filter::Choice;
 use super::help::example;
-use super::listing::{Listing, facts, moment, shown, span, table};
+use super::listing::{Listing, counted, facts, moment, shown, span, table};
 use super::outcome::{of_application, say};
-use crate::client::Console;
-use crate::messages::{Amendment, ApplicationStatus, RmRequest};
+use crate::client::{Client, Console};
+use crate::messages::{Amendment, ApplicationStatus, Description, RmRequest, WorkSummary};
 use crate::storage::shell_word;
 use crate::web::tracking_url;
 
 const JOBS_SHOWN: usize = 10;
 const CONTAINERS_SHOWN: usize = 20;
-/// YARN's. No application here is ever in the last three.
-const STATES: &str = "ACCEPTED RUNNING FINISHED FAILED KILLED NEW NEW_SAVING SUBMITTED";
+/// No application here is ever in the last three.
+const YARN_STATES: &str = "ACCEPTED RUNNING FINISHED FAILED KILLED NEW NEW_SAVING SUBMITTED";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -69,9 +73,13 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Filter {
-    /// Only those in these states, separated by commas: accepted, running, finished, failed, killed
-    #[arg(long, value_parser = Choice::among(STATES))]
+    /// Only those with such a state or final status, separated by commas: accepted, running, finished,
+    /// succeeded, failed, killed
+    #[arg(long, value_parser = Choice::among("ACCEPTED RUNNING FINISHED SUCCEEDED FAILED KILLED"))]
     states: Option<Choice>,
+    /// For `-appStates`, to which a program that ended with an error is FINISHED, and not FAILED
+    #[arg(long, hide = true, value_name = "STATES", value_parser = Choice::among(YARN_STATES))]
+    yarn_states: Option<Choice>,
     /// Only those of these types, such as spark or shell
     #[arg(long, value_parser = Choice::of_any)]
     types: Option<Choice>,
@@ -96,23 +104,53 @@ pub struct Changes {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
     /// How long it may still run. Its queue's limit holds too
-    #[arg(long, value_name = "DURATION", value_parser = super::daemon::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = super::values::time_limit)]
     timeout: Option<Duration>,
+}
+
+/// An item of `app list --json`.
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    report: ApplicationReport,
+    tracking_url: String,
+}
+
+/// What `app status --json` prints.
+#[derive(Serialize)]
+struct Status {
+    report: Listed,
+    containers: Vec<ContainerReport>,
+    work: WorkSummary,
+    submitted: Arc<Description>,
+}
+
+impl Listed {
+    fn new(report: ApplicationReport, client: &Client) -> Self {
+        Self { tracking_url: tracking_url(&client.file, report.id), report }
+    }
 }
 
 impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::List { filter, listing } => {
-                let reports = filter.applications(&listing.source).await?;
-                listing.print(&reports, |reports| list(reports))
+                let client = listing.source.connect().await?;
+                let found = filter.applications(&client).await;
+                client.close().await;
+                listing.print(&found?, |found| list(found))
             }
             Self::Status { id, listing } => {
                 let client = listing.source.connect().await?;
-                let (status, url) =
-                    (client.ask(&RmRequest::Status(id)).await, tracking_url(&client.file, id));
+                let status = client.ask(&RmRequest::Status(id)).await;
+                let status = status.map(|ApplicationStatus { report, containers, work, submitted }| Status {
+                    report: Listed::new(report, &client),
+                    containers,
+                    work,
+                    submitted,
+                });
                 client.close().await;
-                listing.print(&status?, |status| describe(status, url))
+                listing.print(&status?, describe)
             }
             Self::Wait { id, cluster } => wait(id, &cluster).await,
             Self::Update { id, changes, cluster } => changes.apply(id, &cluster).await,
@@ -122,19 +160,20 @@ impl Command {
 }
 
 impl Filter {
-    async fn applications(&self, cluster: &ClusterOption) -> Result<Vec<ApplicationReport>> {
-        let mut reports: Vec<ApplicationReport> = cluster.ask(RmRequest::Applications).await?;
+    async fn applications(&self, client: &Client) -> Result<Vec<Listed>> {
+        let mut reports: Vec<ApplicationReport> = client.ask(&RmRequest::Applications).await?;
         if let Some(name) = self.queue.clone().filter(|name| name != "root") {
-            let QueueReport { queue, .. } = cluster.ask(RmRequest::Queue(name)).await?;
+            let QueueReport { queue, .. } = client.ask(&RmRequest::Queue(name)).await?;
             reports.retain(|report| format!("{}.", report.queue).starts_with(&format!("{}.", queue.name)));
         }
         reports.retain(|report| {
-            self.states.as_ref().is_none_or(|states| states.admits(report.state))
+            self.states.as_ref().is_none_or(|it| it.admits(report.state) || it.admits(report.final_status))
+                && self.yarn_states.as_ref().is_none_or(|states| states.admits(report.state))
                 && self.types.as_ref().is_none_or(|types| types.admits(&report.kind))
                 && self.tags.as_ref().is_none_or(|tags| tags.admits_any(&report.tags))
                 && self.user.as_ref().is_none_or(|user| *user == report.user)
         });
-        Ok(reports)
+        Ok(reports.into_iter().map(|report| Listed::new(report, client)).collect())
     }
 }
 
@@ -165,15 +204,15 @@ async fn kill(ids: &[ApplicationId], cluster: &ClusterOption) -> Result<()> {
 }
 
 async fn wait(id: ApplicationId, cluster: &ClusterOption) -> Result<()> {
-    let (client, console) = (cluster.connect().await?, Console::new());
+    let (client, console) = (cluster.connect().await?, Console::for_any_author());
     let exit = client.showing_progress(id, &console, client.wait(id, &console)).await;
     client.close().await;
     console.flush().await?;
     of_application(id, exit?)
 }
 
-fn list(reports: &[ApplicationReport]) -> String {
-    let row = |report: &ApplicationReport| {
+fn list(found: &[Listed]) -> String {
+    let row = |Listed { report, tracking_url }: &Listed| {
         let ApplicationReport { id, name, kind, user, queue, state, final_status, progress, .. } = report;
         let (state, status, progress) = (state.to_string(), final_status.to_string(), percent(*progress));
         let holds = shown((report.running_containers > 0).then_some(report.allocated));
@@ -187,11 +226,12 @@ fn list(reports: &[ApplicationReport]) -> String {
             status,
             progress,
             holds,
+            tracking_url.clone(),
         ]
     };
     table(
-        ["ID", "NAME", "TYPE", "USER", "QUEUE", "STATE", "FINAL STATUS", "PROGRESS", "HOLDS"],
-        reports.iter().map(row),
+        ["ID", "NAME", "TYPE", "USER", "QUEUE", "STATE", "FINAL STATUS", "PROGRESS", "HOLDS", "TRACKING URL"],
+        found.iter().map(row),
     )
 }
 
@@ -216,9 +256,12 @@ fn attempt(AttemptReport { id, node, exit, .. }: &AttemptReport) -> String {
     format!("attempt {} on {node}: {end}", id.number)
 }
 
+fn consumed(Consumption { core_seconds, memory_byte_seconds }: Consumption) -> String {
+    format!("{core_seconds:.1} core-seconds and {:.1} GiB-seconds", memory_byte_seconds / GIB as f64)
+}
+
 fn describe(
-    ApplicationStatus { report, containers, work, submitted }: &ApplicationStatus,
-    url: String,
+    Status { report: Listed { report, tracking_url }, containers, work, submitted }: &Status,
 ) -> String {
     let totals = work.totals;
     let amount = |bytes| shown((bytes > 0).then_some(Size(bytes)));
@@ -241,7 +284,7 @@ fn describe(
         ("State", report.state.to_string()),
         ("Final status", report.final_status.to_string()),
         ("Progress", percent(report.progress)),
-        ("Tracking URL", url),
+        ("Tracking URL", tracking_url.clone()),
         ("Waiting", lines(report.requests.iter().map(waiting))),
         ("Submitted", moment(report.submitted_at)),
         ("Ends by", shown(report.deadline.filter(|_| report.exit.is_none()).map(moment))),
@@ -250,17 +293,18 @@ fn describe(
         ("Attempts", lines(report.attempts.iter().filter(|_| report.attempts.len() > 1).map(attempt))),
         ("Master's node", shown(report.master_node.as_ref())),
         ("Holds", shown((report.running_containers > 0).then_some(report.allocated))),
+        ("Consumed", consumed(report.consumed)),
         (
             "Preempted",
             shown(
-                (report.preempted_containers > 0)
-                    .then(|| format!("{} containers", report.preempted_containers)),
+                (report.preempted_containers > 0).then(|| counted(report.preempted_containers, "container")),
             ),
         ),
         (
             "Jobs",
             shown(
-                (work.job_count > 0).then(|| format!("{}, in {} stages", work.job_count, work.stage_count)),
+                (work.job_count > 0)
+                    .then(|| format!("{}, in {}", work.job_count, counted(work.stage_count, "stage"))),
             ),
         ),
         ("Input", amount(totals.input_bytes)),

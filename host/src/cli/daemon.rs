@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,12 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use futures::future::{join_all, try_join_all};
 use nmhost_protocol::Resources;
-use nmhost_protocol::units::{MIB, parse_duration, parse_size};
+use nmhost_protocol::units::MIB;
 
 use super::connection::default_state_dir;
 use super::logging::LogOptions;
 use super::outcome::{bad_options, say};
+use super::values::{address, duration, size};
 use crate::files;
 use crate::guest::{CompileLimits, compile_cache, start_runtime};
 use crate::limits::{LimitOption, Limits};
@@ -26,7 +27,7 @@ use crate::resource_manager::{
 };
 use crate::storage::{Endpoint, Exports, shell_word};
 use crate::trust::{ClusterFile, Identity, Role, check_name};
-use crate::web::{Certificate, sign_in_link};
+use crate::web::{self, Certificate, Site, sign_in_link};
 
 #[derive(Args)]
 #[command(next_help_heading = "Daemon")]
@@ -35,7 +36,7 @@ pub struct DaemonOptions {
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// The UDP address to listen on. Port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = address)]
     listen: SocketAddr,
     /// The address that others use to reach this daemon
     #[arg(long, value_name = "HOST[:PORT]")]
@@ -47,9 +48,10 @@ pub struct DaemonOptions {
 #[derive(Args)]
 #[command(next_help_heading = "ResourceManager")]
 pub struct RmOptions {
-    /// The TCP address for the web UI and the REST API. Off loopback it speaks HTTPS
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
-    web: SocketAddr,
+    /// The TCP address for the web UI and the REST API. Off loopback it speaks HTTPS. With --join, only
+    /// health routes [default: 127.0.0.1:0; with --join, none]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    web: Option<SocketAddr>,
     /// A certificate chain for it, in PEM [default: one from the cluster's own authority]
     #[arg(long, value_name = "FILE", requires = "web_key")]
     web_cert: Option<PathBuf>,
@@ -78,7 +80,7 @@ pub struct StandbyOptions {
 #[command(next_help_heading = "Node")]
 pub struct NodeOptions {
     /// Join the cluster of this file from `nmhost node add`
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web", "web_cert", "queues"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web_cert", "queues"])]
     join: Option<PathBuf>,
     /// How many nodes to run in this process
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
@@ -120,16 +122,8 @@ pub struct NodeOptions {
     compile_memory: Option<u64>,
 }
 
-pub fn size(text: &str) -> Result<u64> {
-    Ok(parse_size(text, MIB)?)
-}
-
 fn label(text: &str) -> Result<String> {
     check_name(text, "label").map(|()| text.into())
-}
-
-pub fn duration(text: &str) -> Result<Duration> {
-    Ok(parse_duration(text, Duration::from_secs(1))?)
 }
 
 pub async fn serve(
@@ -148,27 +142,40 @@ pub async fn serve(
     let web_certificate = web_certificate.transpose().map_err(bad_options)?;
     let (dir, _lock) = take_state_dir(daemon.state_dir, join.is_some())?;
 
+    let health =
+        join.as_ref().zip(rm.web).map(|(file, at)| Site::of_node(web::listen(at)?, &file.credentials));
+    let health = health.transpose()?;
+
+    // A start can wait long for others. One that is cut short leaves nothing that a crash would not.
     let (resource_manager, cluster, binding) = match join {
         Some(cluster) => (None, cluster, binding),
         None => {
             let config = ResourceManagerConfig {
                 binding: binding.clone(),
                 dir: dir.clone(),
-                web: Some(rm.web),
+                web: Some(rm.web.unwrap_or((Ipv4Addr::LOCALHOST, 0).into())),
                 web_certificate,
                 queues,
                 standbys,
             };
-            let started = ResourceManager::start(config).await?;
+            let Some(started) = stop.run_until_cancelled(ResourceManager::start(config)).await.transpose()?
+            else {
+                return Ok(());
+            };
             let cluster = started.cluster_file(&Identity::of(Role::Node))?;
             (Some(started), cluster, binding.beside())
         }
     };
     let address = cluster.resource_manager().to_owned();
     let nodes = match node {
-        Some(options) => options.start(cluster, binding, &dir).await?,
-        None => Vec::new(),
+        Some(options) => stop.run_until_cancelled(options.start(cluster, binding, &dir)).await.transpose()?,
+        None => Some(Vec::new()),
     };
+    let Some(nodes) = nodes else { return Ok(()) };
+    if let Some((site, node)) = health.zip(nodes.first()) {
+        say(&format!("its health routes are at {}/health/live and /health/ready", site.url));
+        tokio::spawn(web::serve_health(site, node.readiness()));
+    }
 
     match &resource_manager {
         Some(started) => explain_use(&dir, started, nodes.len()),
@@ -231,7 +238,12 @@ fn explain_use(dir: &Path, resource_manager: &ResourceManager, nodes: usize) {
         Ok(admin) if admin.web().starts_with("http://") => sign_in_link(&admin, None),
         _ => format!("{}/cluster; `nmhost ui` prints a link that signs you in", resource_manager.web),
     };
-    say(&format!("the web UI is at {page}"));
+    match resource_manager.standby() {
+        None => say(&format!("the web UI is at {page}")),
+        Some(reason) => {
+            say(&format!("{} serves the web UI only once it leads; {reason}", resource_manager.web))
+        }
+    }
     say(&format!(
         "the cluster runs at {address}; Ctrl-C stops it. To use it:\n  export NMHOST_CLUSTER={file}\n  {next}"
     ));

@@ -8,8 +8,8 @@ use nmhost_protocol::NodeId;
 use nmhost_scheduler::{NodeReport, NodeState, Time};
 
 use super::connection::ClusterOption;
-use super::daemon::duration;
 use super::outcome::say;
+use super::values::duration;
 use crate::messages::RmRequest;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -40,12 +40,13 @@ impl Drain {
     pub async fn run(self) -> Result<()> {
         let (client, node) = (self.cluster.connect().await?, NodeId::new(self.id));
         let within = self.timeout.map(|time| time.as_millis() as Time);
-        let mut state =
-            client.ask::<NodeReport>(&RmRequest::Drain { node: node.clone(), within }).await?.state;
+        let NodeReport { mut state, applications, .. } =
+            client.ask(&RmRequest::Drain { node: node.clone(), within }).await?;
         if state == NodeState::Decommissioning {
             say(&format!(
                 "node {node} takes no new containers, and is DECOMMISSIONING until its work has moved or finished"
             ));
+            applications.iter().for_each(|id| say(&format!("it waits for {id}")));
         }
         while self.wait && state == NodeState::Decommissioning {
             tokio::time::sleep(POLL).await;

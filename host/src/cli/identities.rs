@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use nmhost_scheduler::Time;
 
@@ -60,7 +60,7 @@ fn lifetime(text: &str) -> Result<Lifetime> {
     if text == "never" {
         return Ok(Lifetime(None));
     }
-    let time = super::daemon::duration(text)?;
+    let time = super::values::duration(text)?;
     ensure!(!time.is_zero() && time <= 10 * YEAR, "it must be above 0 and at most 3650d, or `never`");
     Ok(Lifetime(Some(time)))
 }
@@ -87,14 +87,9 @@ impl NewFile {
     pub async fn write(self, role: Role, name: Option<String>, groups: Option<Vec<String>>) -> Result<()> {
         name.as_ref().map(|name| Identity::named(role, name)).transpose().map_err(bad_options)?;
         let out = shell_word(&self.out.to_string_lossy());
-        let replaceable = |file: std::fs::Metadata| {
-            file.is_file() && (file.len() == 0 || ClusterFile::read(&self.out).is_ok())
-        };
-        if !self.out.metadata().map_or(true, replaceable) {
-            return Err(bad_options(anyhow!(
-                "{out} exists, and is not a cluster file; choose another --out"
-            )));
-        }
+        self.check_out(role, name.as_deref())
+            .with_context(|| format!("cannot write {out}"))
+            .map_err(bad_options)?;
         let (default, command) = match role {
             Role::Node => (None, "nmhost --sandbox --join"),
             _ => (Some(YEAR), "nmhost app list --cluster"),
@@ -111,6 +106,22 @@ impl NewFile {
             until.unwrap_or_default()
         ));
         Ok(())
+    }
+
+    /// Comes first, so that nobody is added without a file, and nobody's only key is replaced.
+    fn check_out(&self, role: Role, name: Option<&str>) -> Result<()> {
+        if self.out.metadata().is_ok_and(|file| !file.is_file() || file.len() > 0) {
+            let file = self.out.is_file().then(|| ClusterFile::read(&self.out).ok()).flatten();
+            let file = file.context("it exists, and is not a cluster file; choose another --out")?;
+            let holder = file.credentials.identity()?;
+            ensure!(
+                holder.role == role && name.is_none_or(|name| name == holder.name),
+                "it holds the key of {holder}; choose another --out, or remove it first"
+            );
+        }
+        let whole = std::path::absolute(&self.out)?;
+        let trial = tempfile::tempfile_in(whole.parent().unwrap_or(&whole));
+        trial.map(drop).map_err(|error| anyhow!("its folder takes no new file: {}", error.kind()))
     }
 }
 

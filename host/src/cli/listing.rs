@@ -32,9 +32,18 @@ impl Listing {
     }
 
     pub fn print<T: Serialize>(&self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(value)? } else { plain(&for_people(value)) };
+        let text = if self.json { json(value)? } else { plain(&for_people(value)) };
         Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
     }
+}
+
+/// JSON lets some control characters stand for themselves, and terminals act on those too.
+fn json(value: &impl Serialize) -> Result<String> {
+    let mut text = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        if c.is_control() && c != '\n' { text += &format!("\\u{:04x}", u32::from(c)) } else { text.push(c) }
+    }
+    Ok(text)
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
@@ -59,6 +68,10 @@ pub fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String 
 
 pub fn shown(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn moment(time: Time) -> String {

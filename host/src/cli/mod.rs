@@ -20,6 +20,7 @@ mod run;
 mod signals;
 mod subject;
 mod ui;
+mod values;
 mod yarn;
 
 use std::process::ExitCode;
@@ -84,6 +85,7 @@ enum Command {
     Example(run::Example),
     /// Run any WASI program in many containers
     #[command(after_help = example("nmhost shell --num-containers 100 --files model.bin program.wasm --fast"))]
+    #[command(mut_args(run::hide_if_for_jobs))]
     Shell(run::Shell),
     /// List, inspect, wait for and kill applications
     #[command(subcommand, alias = "application")]

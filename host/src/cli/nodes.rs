@@ -130,6 +130,7 @@ fn describe(Status { report, statistics }: &Status) -> String {
         ("Capacity", report.capacity.to_string()),
         ("Used", report.used.to_string()),
         ("Containers", report.containers.to_string()),
+        ("Applications", Vec::from_iter(report.applications.iter().map(ToString::to_string)).join("\n")),
         ("Blocks", Size(statistics.block_bytes).to_string()),
         ("A start takes", start.unwrap_or_default()),
         ("Last heard", moment(report.last_heard)),

@@ -7,7 +7,7 @@ use nmhost_protocol::units::Size;
 use nmhost_scheduler::QueueReport;
 
 use super::help::example;
-use super::listing::{Listing, facts, span, table};
+use super::listing::{Listing, counted, facts, span, table};
 use super::outcome::say;
 use crate::messages::RmRequest;
 
@@ -95,7 +95,7 @@ fn describe(report: &QueueReport) -> String {
             "Applications",
             format!("{} running, {} waiting", report.running_applications, report.waiting_applications),
         ),
-        ("Pending", format!("{} containers", report.pending_containers)),
+        ("Pending", counted(report.pending_containers, "container")),
         (
             "May hold",
             each(

@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 type Spelling = (&'static str, &'static str, &'static str);
 
 const APPLICATION: &[Spelling] = &[
-    ("-list", "app list --states ACCEPTED,RUNNING", ""),
-    ("-appStates", "", "--states"),
+    ("-list", "app list --yarn-states ACCEPTED,RUNNING", ""),
+    ("-appStates", "", "--yarn-states"),
     ("-appTypes", "", "--types"),
     ("-appTags", "", "--tags"),
     ("-status", "app status", ""),
@@ -81,8 +81,11 @@ pub fn translate(words: Vec<OsString>) -> Result<Vec<OsString>> {
         if !chosen.is_empty() {
             command = chosen;
         }
+        if *chosen == "queue list" {
+            given.next_if(|word| *word == "all");
+        }
         rest.extend(ours.split_whitespace().map(OsString::from));
-        if matches!(*ours, "--states" | "--types" | "--tags" | "--streams") {
+        if matches!(*ours, "--yarn-states" | "--states" | "--types" | "--tags" | "--streams") {
             // YARN's lists may be several words.
             let items =
                 std::iter::from_fn(|| given.next_if(|word| !word.as_encoded_bytes().starts_with(b"-")));
@@ -110,7 +113,7 @@ mod tests {
         for (yarns, ours) in [
             (
                 "application -appStates FAILED KILLED -list",
-                "app list --states ACCEPTED,RUNNING --states FAILED,KILLED",
+                "app list --yarn-states ACCEPTED,RUNNING --yarn-states FAILED,KILLED",
             ),
             ("app --json -status A", "app status --json A"),
             ("application -updatePriority -1 -appId A", "app update --priority -1 A"),
@@ -119,6 +122,7 @@ mod tests {
                 "logs --streams stdout,stderr A --bytes -5",
             ),
             ("rmadmin -refreshQueues", "queue refresh"),
+            ("queue -list all", "queue list"),
         ] {
             assert_eq!(translate(yarns).unwrap(), ours);
         }

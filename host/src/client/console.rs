@@ -1,6 +1,6 @@
 //! The command's stdout and stderr, which containers and a client-mode driver share.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
@@ -17,6 +17,8 @@ pub struct Console {
     backlog: Backlog<Item>,
     failure: Arc<OnceLock<io::Error>>,
     has_footer: bool,
+    /// Whether containers' control characters are escaped, on stdout and on stderr.
+    escapes: [bool; 2],
 }
 
 enum Item {
@@ -44,11 +46,21 @@ pub fn plain(text: &str) -> String {
 }
 
 impl Console {
+    /// For one's own application, which may use the terminal as it likes.
     pub fn new() -> Arc<Self> {
+        Self::start([false; 2])
+    }
+
+    /// The reader may be an administrator, and the writer a stranger.
+    pub fn for_any_author() -> Arc<Self> {
+        Self::start([io::stdout().is_terminal(), io::stderr().is_terminal()])
+    }
+
+    fn start(escapes: [bool; 2]) -> Arc<Self> {
         let ((backlog, drain), failure) = (Backlog::new(), Arc::new(OnceLock::new()));
         let (tokio, first_failure) = (tokio::runtime::Handle::current(), failure.clone());
         std::thread::spawn(move || tokio.block_on(print(drain, &first_failure)));
-        Arc::new(Self { backlog, failure, has_footer: Footer::is_possible() })
+        Arc::new(Self { backlog, failure, has_footer: Footer::is_possible(), escapes })
     }
 
     /// One line of the command's own, on stderr.
@@ -73,12 +85,14 @@ impl Console {
     pub async fn show(&self, chunk: OutputChunk) {
         self.backlog.has_room().await;
         let author = Author::Container(chunk.container);
-        match chunk.stream {
-            LogStream::Stdout => self.push(Stream::Stdout, author, chunk.bytes.into_vec()),
-            LogStream::Stderr => self.push(Stream::Stderr, author, chunk.bytes.into_vec()),
-            LogStream::Notices => self.say(&String::from_utf8_lossy(&chunk.bytes)),
-            LogStream::Events | LogStream::Profile => {}
-        }
+        let text = || String::from_utf8_lossy(&chunk.bytes);
+        let (stream, escapes) = match chunk.stream {
+            LogStream::Stdout => (Stream::Stdout, self.escapes[0]),
+            LogStream::Stderr => (Stream::Stderr, self.escapes[1]),
+            LogStream::Notices => return self.say(&text()),
+            LogStream::Events | LogStream::Profile => return,
+        };
+        self.push(stream, author, if escapes { plain(&text()).into_bytes() } else { chunk.bytes.into_vec() });
     }
 
     pub async fn flush(&self) -> Result<()> {

@@ -19,7 +19,7 @@ use following::Updates;
 pub use local::LocalCluster;
 use nmhost_protocol::ApplicationId;
 use nmhost_runtime::Runtime;
-pub use package::{Module, Package, Packed};
+pub use package::{ARCHIVE_SETTINGS, FILE_SETTINGS, Module, Package, Packed};
 use serde::de::DeserializeOwned;
 
 use crate::guest::{CompileLimits, compile_cache, start_runtime};

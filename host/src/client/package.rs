@@ -17,6 +17,10 @@ const EXAMPLES: &[u8] = include_bytes!(env!("NMHOST_EXAMPLES_MODULE"));
 const SESSIONS: &[u8] = include_bytes!(env!("NMHOST_SESSIONS_MODULE"));
 const SHELL_MASTER: &[u8] = include_bytes!(env!("NMHOST_SHELL_MODULE"));
 
+/// The settings that name files of the submitter's machine. An option replaces the first of each.
+pub const FILE_SETTINGS: [&str; 2] = ["spark.files", "spark.yarn.dist.files"];
+pub const ARCHIVE_SETTINGS: [&str; 2] = ["spark.archives", "spark.yarn.dist.archives"];
+
 pub struct Package {
     pub spec: ApplicationSpec,
     /// One for each of the spec's resources, its module first.

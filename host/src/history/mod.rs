@@ -1,9 +1,11 @@
-//! What an application's event log says: its executors, jobs, stages and tasks.
+//! What an application's event log says: its executors, jobs, stages and tasks. Progress bars, `app status`,
+//! REST, metrics and the web UI all read it through here.
 //!
 //! A tenant wrote the log, so every list and text that comes from it is bounded. Times are microseconds
 //! since 1970.
 
 mod reader;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -28,6 +30,9 @@ pub struct History {
     pub counts: Counts,
     #[serde(skip)]
     reading: reader::Reading,
+    /// By stage, partition and executor.
+    #[serde(skip)]
+    running: BTreeMap<(u32, u32, u32), Running>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -85,6 +90,31 @@ pub struct Task {
     pub ended: u64,
     pub failure: Option<Box<str>>,
     pub metrics: TaskMetrics,
+}
+
+#[derive(Serialize)]
+pub struct Running {
+    pub stage: u32,
+    pub partition: u32,
+    pub attempt: u32,
+    pub executor: u32,
+    pub started: u64,
+}
+
+impl History {
+    /// The attempts that have been seen to run, and not to end. Short ones are never seen.
+    pub fn running_tasks(&self) -> impl Iterator<Item = &Running> {
+        let has_gone = |executor| self.executors.get(executor).is_some_and(|it| it.removed.is_some());
+        self.running.values().filter(move |task| !has_gone(&task.executor))
+    }
+
+    /// The stages of the jobs that run, in the order in which they started.
+    pub fn current_stages(&self) -> impl DoubleEndedIterator<Item = (u32, &Stage)> {
+        // A long job may have been pushed out by many later ones.
+        let is_current =
+            |stage: &Stage| self.jobs.get(&stage.job).map_or(stage.ended, |job| job.ended).is_none();
+        self.stages.iter().filter(move |(_, stage)| is_current(stage)).map(|(number, stage)| (*number, stage))
+    }
 }
 
 impl Task {

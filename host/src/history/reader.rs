@@ -1,24 +1,32 @@
 //! Folds an event log into a [`History`], piece by piece.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::RangeInclusive;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use nmhost_protocol::events::{self, Event, MAX_RECORD, Record, TaskMetrics};
 use nmhost_protocol::wire;
 
-use super::{Executor, History, Job, Stage, Task};
+use super::{Executor, History, Job, Running, Stage, Task};
 
 pub(super) const MAX_JOBS: usize = 1000;
 const MAX_STAGES: usize = 5000;
 const MAX_EXECUTORS: usize = 10_000;
 const MAX_TASKS: usize = 100_000;
+pub(super) const MAX_RUNNING: usize = 10_000;
 const MAX_PARENTS: usize = 100;
 pub(super) const MAX_NAME: usize = 300;
 const MAX_FAILURE: usize = 16 << 10;
 /// Once failures have had this much text, each further one is cut as a name is.
 const FAILURE_BYTES: usize = 4 << 20;
+const PIECE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Reading {
+    offset: u64,
     /// The start of a frame.
     rest: Vec<u8>,
     /// After a frame of impossible length, the next one cannot be found.
@@ -33,8 +41,27 @@ impl History {
         Self { reading: Reading { skips_tasks: true, ..Reading::default() }, ..Self::default() }
     }
 
+    /// How much of the log it has been fed.
+    pub fn offset(&self) -> u64 {
+        self.reading.offset
+    }
+
+    /// Feeds it what is new among the file's first `length` bytes. It blocks.
+    pub fn catch_up(&mut self, log: &Path, length: u64) -> io::Result<&Self> {
+        if self.offset() < length {
+            let file = File::open(log)?;
+            while self.offset() < length {
+                let mut piece = vec![0; PIECE.min(length - self.offset()) as usize];
+                file.read_exact_at(&mut piece, self.offset())?;
+                self.feed(&piece);
+            }
+        }
+        Ok(self)
+    }
+
     /// Takes the log's next bytes, which may end anywhere.
     pub fn feed(&mut self, bytes: &[u8]) {
+        self.reading.offset += bytes.len() as u64;
         if self.reading.lost {
             return;
         }
@@ -57,7 +84,7 @@ impl History {
     fn apply(&mut self, Record { at, event }: Record) {
         match event {
             Event::LogStarted { .. } => {
-                let reading = Reading { skips_tasks: self.reading.skips_tasks, ..Reading::default() };
+                let reading = Reading { failure_bytes: 0, ..std::mem::take(&mut self.reading) };
                 *self = Self { began: at, reading, ..Self::default() };
             }
             Event::ExecutorAdded { executor, container, node, resources }
@@ -110,6 +137,7 @@ impl History {
             }
             Event::StageEnded { stage, failure, totals } => {
                 self.counts.totals += totals;
+                self.no_longer_run((stage, 0, 0)..=(stage, u32::MAX, u32::MAX));
                 if let Some(stage) = self.stages.get_mut(&stage) {
                     (stage.ended, stage.totals) = (Some(at), totals);
                     stage.failure = failure.map(|text| self.reading.failure(&text));
@@ -121,6 +149,13 @@ impl History {
                     stage.succeeded = stage.succeeded.max(succeeded);
                 }
             }
+            Event::TaskRunning { stage, partition, attempt, executor, run_micros }
+                if !self.reading.skips_tasks && self.running.len() < MAX_RUNNING =>
+            {
+                let task =
+                    Running { stage, partition, attempt, executor, started: at.saturating_sub(run_micros) };
+                self.running.insert((stage, partition, executor), task);
+            }
             Event::TaskEnded(task) => self.task_ended(at, task),
             _ => {}
         }
@@ -129,6 +164,9 @@ impl History {
     fn task_ended(&mut self, ended: u64, task: events::Task) {
         let events::Task { stage, partition, attempt, executor, failure, metrics, .. } = task;
         let (succeeded, failed) = (failure.is_none(), failure.is_some());
+        // A success ends the task's other attempt too.
+        let (first, last) = if succeeded { (0, u32::MAX) } else { (executor, executor) };
+        self.no_longer_run((stage, partition, first)..=(stage, partition, last));
         self.counts.succeeded_tasks += u64::from(succeeded);
         self.counts.failed_tasks += u64::from(failed);
         if let Some(stage) = self.stages.get_mut(&stage) {
@@ -145,6 +183,10 @@ impl History {
             let failure = failure.map(|text| self.reading.failure(&text).into());
             self.tasks.push(Task { stage, partition, attempt, executor, ended, failure, metrics });
         }
+    }
+
+    fn no_longer_run(&mut self, tasks: RangeInclusive<(u32, u32, u32)>) {
+        self.running.extract_if(tasks, |_, _| true).for_each(drop);
     }
 }
 
@@ -163,6 +205,6 @@ fn keep_latest<T>(list: &mut BTreeMap<u32, T>, most: usize, number: u32, item: T
     }
 }
 
-fn cut(text: &str, most: usize) -> String {
+pub(super) fn cut(text: &str, most: usize) -> String {
     text[..text.floor_char_boundary(most)].into()
 }

@@ -1,7 +1,7 @@
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 /// `--advertise HOST[:PORT]`
 #[derive(Clone, Debug, PartialEq)]
@@ -21,15 +21,23 @@ impl FromStr for Advertised {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if let Ok(ip) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
-            return Ok(Self { host: format!("[{ip}]"), port: None });
-        }
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) => (host, Some(port.parse().context("write it as HOST or HOST:PORT")?)),
+        const FORM: &str = "write it as HOST or HOST:PORT";
+        let bare = |host: &str| host.trim_matches(['[', ']']).to_owned();
+        let (host, port) = match text.rsplit_once(':').filter(|_| bare(text).parse::<Ipv6Addr>().is_err()) {
+            Some((host, port)) => (host, Some(port.parse().context(FORM)?)),
             None => (text, None),
         };
-        ensure!(!host.is_empty(), "write it as HOST or HOST:PORT");
-        Ok(Self { host: host.into(), port: port.filter(|port| *port != 0) })
+        let is_name =
+            !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let host = match bare(host).parse::<IpAddr>() {
+            Ok(ip) if ip.is_unspecified() => {
+                bail!("others cannot reach {ip}; give this machine's name or address")
+            }
+            Ok(IpAddr::V6(ip)) => format!("[{ip}]"),
+            _ if is_name => host.into(),
+            _ => bail!(FORM),
+        };
+        Ok(Self { host, port: port.filter(|port| *port != 0) })
     }
 }
 
@@ -69,5 +77,12 @@ mod tests {
         assert_eq!(address("[::]:0", Some("fd00::1")).unwrap(), "[fd00::1]:7");
         assert_eq!(address("[::]:0", Some("[fd00::1]:9")).unwrap(), "[fd00::1]:9");
         assert!(address("0.0.0.0:0", None).unwrap_err().to_string().contains("--advertise"));
+    }
+
+    #[test]
+    fn what_no_one_could_reach_is_not_advertised() {
+        for text in ["", ":9", "0.0.0.0", "0.0.0.0:9", "::", "[::]:9", "a b", "a:b:9", "https://a:9", "a:x"] {
+            assert!(text.parse::<Advertised>().is_err(), "{text}");
+        }
     }
 }

@@ -17,6 +17,7 @@ mod uplink;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use nmhost_protocol::{AttemptId, NodeId, Resources};
@@ -75,6 +76,7 @@ struct Node {
     localizer: Localizer,
     work_dir: PathBuf,
     uplink: Mutex<Uplink>,
+    is_joined: AtomicBool,
     tenancies: Mutex<HashMap<AttemptId, Arc<Tenancy>>>,
     closing: TaskTracker,
     start_times: StartTimes,
@@ -106,6 +108,7 @@ impl NodeManager {
             limits: config.limits,
             work_dir: dir.join("work"),
             uplink: Mutex::new(Uplink::new()),
+            is_joined: AtomicBool::new(false),
             tenancies: Mutex::default(),
             closing: TaskTracker::new(),
             start_times: StartTimes::default(),
@@ -122,6 +125,19 @@ impl NodeManager {
 
     pub fn id(&self) -> &NodeId {
         &self.node.id
+    }
+
+    /// Gives a check, which says why the node cannot take containers just now.
+    pub fn readiness(&self) -> impl Fn() -> Option<String> + use<> {
+        let node = self.node.clone();
+        move || {
+            let is_joined = node.is_joined.load(Ordering::Relaxed);
+            if is_joined {
+                node.offer.lock().problem.clone()
+            } else {
+                Some("it has no ResourceManager".into())
+            }
+        }
     }
 
     /// Ends every container, and removes what applications had on the node.

@@ -3,6 +3,7 @@
 //! Containers outlive a session. They end only if a ResourceManager has given the node up, or none is found.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -47,7 +48,10 @@ impl Node {
             // A refusal says more than the failed write that it causes.
             let _ = writer.send_frame(ledger).await;
             match reader.reply().await.context("the ResourceManager did not take this node")? {
-                Joined::Taken => return Ok(Session { uplink, news, writer, reader }),
+                Joined::Taken => {
+                    self.is_joined.store(true, Ordering::Relaxed);
+                    return Ok(Session { uplink, news, writer, reader });
+                }
                 Joined::GivenUp => {
                     tracing::warn!("node {} was given up meanwhile, and stops its containers", self.id);
                     self.start_afresh();
@@ -114,6 +118,7 @@ impl Node {
             end = report(&mut news, &mut writer) => end,
             end = goodbye => end,
         };
+        self.is_joined.store(false, Ordering::Relaxed);
         if leave.is_cancelled() { Ok(()) } else { end }
     }
 

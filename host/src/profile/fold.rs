@@ -34,5 +34,5 @@ fn name_of(Frame { function, inlined_from }: Frame) -> Option<String> {
             format!("{name} ({})", file.map_or(file_and_line, |(file, _)| file))
         }
     };
-    Some(name.replace(';', ","))
+    Some(super::cut(&name).replace(|c: char| c == ';' || c.is_control(), ","))
 }

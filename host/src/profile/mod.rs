@@ -13,6 +13,8 @@ pub const SETTING: &str = "spark.profiler.executor.enabled";
 
 const MAX_FRAMES: usize = 50_000;
 const MAX_DEPTH: usize = 200;
+/// A module chooses its names, and each is kept and sent once for each of its callers.
+const MAX_NAME: usize = 500;
 /// How the names begin that are not the user's own.
 const LIBRARIES: [&str; 9] =
     ["core::", "alloc::", "std::", "hashbrown::", "nmhost_sdk::", "nmhost_protocol::", "serde", "rmp", "__"];
@@ -52,7 +54,7 @@ impl Profile {
             };
             let mut frame = &mut self.root;
             frame.millis += u64::from(millis);
-            for name in stack.split(';').take(MAX_DEPTH) {
+            for name in stack.split(';').take(MAX_DEPTH).map(cut) {
                 if !frame.callees.contains_key(name) {
                     if self.frames == MAX_FRAMES {
                         break;
@@ -105,6 +107,10 @@ impl Profile {
     }
 }
 
+fn cut(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME)]
+}
+
 /// Of a method, its type decides. Only the user's inlined functions have a file in brackets.
 fn is_users(name: &str) -> bool {
     let path = name.trim_start_matches(['<', '&']).split([' ', '<']).next().unwrap_or_default();
@@ -123,6 +129,18 @@ mod tests {
         let spans = Vec::from_iter(profile.spans().iter().map(|it| (it.name, it.depth, it.start, it.time)));
         assert_eq!(spans, [("all", 0, 0, 28), ("main", 1, 0, 28), ("a", 2, 0, 8), ("b c", 2, 8, 16)]);
         assert_eq!(profile.folded(), "main 4\nmain;a 8\nmain;b c 16\n");
+    }
+
+    #[test]
+    fn a_name_is_short_and_cannot_begin_a_line_or_a_frame() {
+        let function = format!("a 9\nb;{}", "c".repeat(100_000));
+        let frames = vec![nmhost_runtime::Frame { function: function.clone(), inlined_from: None }];
+        let sample =
+            nmhost_runtime::Sample { frames, is_cut: false, time: std::time::Duration::from_millis(4) };
+        assert_eq!(fold(vec![sample]), [format!("a 9,b,{} 4\n", "c".repeat(MAX_NAME - 6))]);
+        let mut profile = Profile::default();
+        profile.add(format!("{function} 4").as_bytes());
+        assert!(profile.spans().iter().all(|span| span.name.len() <= MAX_NAME));
     }
 
     #[test]

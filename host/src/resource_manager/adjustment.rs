@@ -9,11 +9,16 @@ use super::access::{Right, outside};
 use crate::trust::Identity;
 
 impl ResourceManager {
-    pub fn move_to(&self, who: &Identity, id: ApplicationId, queue: &str) -> Result<ApplicationReport> {
+    pub(super) fn move_to(
+        &self,
+        who: &Identity,
+        id: ApplicationId,
+        queue: &str,
+    ) -> Result<ApplicationReport> {
         self.adjust(who, id, Adjustment::Queue(queue.into()))
     }
 
-    pub fn set_priority(
+    pub(super) fn set_priority(
         &self,
         who: &Identity,
         id: ApplicationId,
@@ -23,7 +28,12 @@ impl ResourceManager {
     }
 
     /// `left` is in milliseconds.
-    pub fn set_lifetime(&self, who: &Identity, id: ApplicationId, left: Time) -> Result<ApplicationReport> {
+    pub(super) fn set_lifetime(
+        &self,
+        who: &Identity,
+        id: ApplicationId,
+        left: Time,
+    ) -> Result<ApplicationReport> {
         self.adjust(who, id, Adjustment::Lifetime(left))
     }
 

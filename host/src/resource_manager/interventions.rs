@@ -22,7 +22,8 @@ impl ResourceManager {
         Ok(Progress { report, events: tokio::task::spawn_blocking(read).await??.into() })
     }
 
-    pub(super) async fn amend(&self, who: &Identity, amendment: Amendment) -> Result<ApplicationReport> {
+    pub async fn amend(&self, who: &Identity, amendment: Amendment) -> Result<ApplicationReport> {
+        self.term().context("this ResourceManager no longer leads")?.recovered.cancelled().await;
         let Amendment { application: id, queue, priority, lifetime } = amendment;
         let moved = queue.map(|queue| self.move_to(who, id, &queue)).transpose()?;
         let ranked = priority.map(|priority| self.set_priority(who, id, priority)).transpose()?;

@@ -28,7 +28,6 @@ mod standby;
 mod state;
 mod store;
 mod submission;
-mod summary;
 mod throttle;
 
 use std::net::SocketAddr;
@@ -55,7 +54,6 @@ use self::shelf::Shelf;
 use self::state::{Clock, State};
 pub use self::store::EtcdOptions;
 use self::store::{Etcd, FileStore, NoStore, Store};
-pub use self::summary::summarize;
 use self::throttle::Throttle;
 use crate::net::{self, Binding, Endpoint};
 use crate::trust::{Authority, ClusterFile, Gate, Identity, Register, Role};

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use nmhost_protocol::{ApplicationId, Cause, Exit, NodeId};
 use nmhost_scheduler::{ApplicationReport, Event, QueueReport, Refusal, Scheduler};
 
-use super::ResourceManager;
 use super::access::{Denied, Right, outside};
 use super::application::Application;
 use super::leadership::Term;
 use super::submission::Submitting;
-use super::summary::summarize;
+use super::{ResourceManager, View};
+use crate::history::History;
 use crate::messages::{ApplicationStatus, NodeRequest, NodeStatistics, NodeStatus, RmRequest};
 use crate::net::{Caller, Reader, Service, Writer, ask};
 use crate::trust::{Gate, Identity, Role};
@@ -254,18 +254,13 @@ impl ResourceManager {
     }
 
     async fn status(&self, who: &Identity, id: ApplicationId) -> Result<ApplicationStatus> {
-        let application = self.open_to(who, id, Right::View)?;
-        let submitted = application.description.clone();
-        let (report, containers) =
-            self.read(|scheduler| (scheduler.application(id), scheduler.containers(id)));
-        let work =
-            tokio::task::spawn_blocking(move || application.logs.read_events().map(|log| summarize(&log)));
-        Ok(ApplicationStatus {
-            report: report.context("it has been forgotten")?,
-            containers,
-            submitted,
-            work: work.await??,
-        })
+        let View { report, containers, submitted, events, .. } = self.view(who, id).await?;
+        let work = tokio::task::spawn_blocking(move || {
+            let mut history = History::without_tasks();
+            history.catch_up(&events.path, events.bytes.end)?;
+            std::io::Result::Ok(history.summary())
+        });
+        Ok(ApplicationStatus { report, containers, submitted, work: work.await?? })
     }
 
     pub async fn kill(&self, who: &Identity, id: ApplicationId) -> Result<(ApplicationReport, bool)> {

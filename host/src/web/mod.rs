@@ -1,4 +1,5 @@
-//! The ResourceManager over HTTP: `yarn`'s REST API, `spark`'s, the `ui`, and `monitoring`.
+//! The ResourceManager over HTTP: `yarn`'s REST API, `spark`'s, the `ui`, and `monitoring`. A `node`
+//! serves only its health.
 //!
 //! Whatever tells of the cluster takes an [`access::Bearer`], and asks the ResourceManager in that person's
 //! name. No cookie is ever read, so a browser sends nothing that a page did not ask it to.
@@ -6,6 +7,7 @@
 mod access;
 mod histories;
 mod monitoring;
+mod node;
 mod pass;
 mod problem;
 mod request;
@@ -28,6 +30,7 @@ use nmhost_scheduler::ApplicationReport;
 use serde_json::Value;
 
 use self::histories::Histories;
+pub use self::node::serve_health;
 pub use self::pass::{sign_in_link, tracking_url};
 use self::problem::Problem;
 pub use self::site::{Certificate, Site, listen};
@@ -106,7 +109,7 @@ impl Web {
         work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         // The turn lasts as long as the work, even if whoever asked has hung up.
-        let turn = self.computations.take(who).await;
+        let turn = self.computations.take(who).await?;
         let done = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             work()

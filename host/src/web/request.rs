@@ -2,13 +2,17 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::Problem;
+
+const BODY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A query's parameters. An empty one counts as absent, as in YARN.
 pub struct Parameters(Vec<(String, String)>);
@@ -63,7 +67,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let bytes = Bytes::from_request(request, state).await;
+        let late =
+            |_| Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_PATIENCE:?}"));
+        let bytes =
+            tokio::time::timeout(BODY_PATIENCE, Bytes::from_request(request, state)).await.map_err(late)?;
         let bytes = bytes.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let wrong = |error| Problem::bad(format!("the body is not the JSON that this route takes: {error}"));

@@ -31,7 +31,8 @@ pub fn parse_date(text: &str) -> Option<Time> {
         if clock.is_empty() { "T00:00:00" } else { clock }
     ));
     let local = moment.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis() as Time;
-    let offset: i16 = if offset.is_empty() { 0 } else { offset.replace(':', "").parse().ok()? };
+    // Its minutes may be left out.
+    let offset: i16 = format!("{:0<5}", offset.replace(':', "")).parse().ok()?;
     local.checked_add_signed(-60_000 * i64::from(offset / 100 * 60 + offset % 100))
 }
 
@@ -43,7 +44,9 @@ mod tests {
     fn dates_read_as_yarn_and_spark_write_them() {
         let noon = 1_422_964_800_000;
         assert_eq!(date(noon + 7, "GMT"), "2015-02-03T12:00:00.007GMT");
-        for text in ["T12:00:00.000GMT", "T12:00:00Z", "T17:30:00.000+0530", "T08:30:00-03:30"] {
+        for text in
+            ["T12:00:00.000GMT", "T12:00:00Z", "T17:30:00.000+0530", "T08:30:00-03:30", "T14:00:00+02"]
+        {
             assert_eq!(parse_date(&format!("2015-02-03{text}")), Some(noon), "{text}");
         }
         assert_eq!(parse_date("2015-02-03"), Some(noon - 12 * 3_600_000));

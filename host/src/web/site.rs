@@ -20,12 +20,14 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::net::{Binding, full_provider};
-use crate::trust::Authority;
+use crate::trust::{Authority, Credentials};
 
 /// Further ones wait to be accepted.
 const MAX_CONNECTIONS: usize = 1000;
 /// For a handshake, and for a request's headers, which also ends an idle connection.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A client that takes nothing of its answer for so long loses its connection.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
@@ -86,8 +88,20 @@ impl Site {
             let issued = authority.issue_for_web(names.map(String::from).into())?;
             certificate = Some(Certificate::parse(issued.certificate.as_bytes(), issued.key.as_bytes())?);
         }
+        Ok(Self::at(&format!("{host}:{port}"), listener, certificate))
+    }
+
+    /// Off loopback it shows the node's own certificate, which names no host. Probes do not check it.
+    pub fn of_node(listener: std::net::TcpListener, own: &Credentials) -> Result<Self> {
+        let address = listener.local_addr()?;
+        let certificate = || Certificate::parse(own.certificate.as_bytes(), own.key.as_bytes());
+        let certificate = (!address.ip().is_loopback()).then(certificate).transpose()?;
+        Ok(Self::at(&address.to_string(), listener, certificate))
+    }
+
+    fn at(address: &str, listener: std::net::TcpListener, certificate: Option<Certificate>) -> Self {
         let scheme = if certificate.is_some() { "https" } else { "http" };
-        Ok(Self { url: format!("{scheme}://{host}:{port}"), listener: Arc::new(listener), certificate })
+        Self { url: format!("{scheme}://{address}"), listener: Arc::new(listener), certificate }
     }
 
     /// Dropping this closes its connections.
@@ -104,6 +118,7 @@ impl Site {
             };
             let (routes, certificate) = (routes.clone(), self.certificate.clone());
             let _ = stream.set_nodelay(true);
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(LONGEST_STALL));
             connections.spawn(async move {
                 let Some(Certificate(tls)) = certificate else { return converse(stream, routes).await };
                 if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await {

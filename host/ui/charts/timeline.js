@@ -85,7 +85,8 @@ export class Timeline {
     const onpointermove = (/** @type {Pointing} */ event) => {
       const [{ part, task }, track] = [locate(event), event.currentTarget];
       const outcome = task && (task.failure === null ? span(task.ended - task.started) : "failed");
-      const told = task ? `Stage ${task.stage}, task ${task.partition}: ${outcome}` : HINT;
+      const sofar = task?.isUnfinished ? ", unfinished" : "";
+      const told = task ? `Stage ${task.stage}, task ${task.partition}: ${outcome}${sofar}` : HINT;
       track.closest(".card")?.querySelector(".readout")?.replaceChildren(told);
       track.style.setProperty("--from", percent(Math.min(this.#anchor ?? part, part)));
       track.style.setProperty("--width", percent(Math.abs((this.#anchor ?? part) - part)));
@@ -135,7 +136,8 @@ function shapes(/** @type {Task[][]} */ lanes, /** @type {number} */ from, /** @
   const paths = {};
   for (const [index, lane] of lanes.entries()) {
     for (const task of lane.filter((task) => task.ended >= from && task.started <= to)) {
-      const [colour, least] = task.failure === null ? [hue(task.stage), 1] : ["lost", 4];
+      const shade = `${hue(task.stage)}${task.isUnfinished ? ".unfinished" : ""}`;
+      const [colour, least] = task.failure === null ? [shade, 1] : ["lost", 4];
       const x = Math.min(Math.round(scale(task.started)), UNITS - least);
       const width = Math.max(Math.round(scale(task.ended)) - x - 1, least);
       paths[colour] ??= new Set();

@@ -29,6 +29,23 @@ export class Tasks {
   }
 }
 
+/**
+ * The tasks that run, or that ran when the application was ended.
+ * @returns {Task[]}
+ */
+export function unfinished(/** @type {Application} */ application) {
+  return application.running_tasks.map((task) => {
+    const ended = Math.max(lastMoment(application), task.started);
+    return {
+      ...task,
+      ended,
+      failure: null,
+      metrics: { run_micros: ended - task.started },
+      isUnfinished: true,
+    };
+  });
+}
+
 /** @type {Record<string, (metrics: Metrics) => number>} */
 export const SIZES = {
   Input: (metrics) => metrics.input_bytes ?? 0,
@@ -57,7 +74,10 @@ export function lastMoment(/** @type {Application} */ { report, now }) {
   return 1000 * (report.finished_at ?? now);
 }
 
-export function statusOf(/** @type {Stage | Job} */ part, /** @type {Application} */ { report }) {
+export function statusOf(
+  /** @type {Pick<Job, "failure" | "ended">} */ part,
+  /** @type {Application} */ { report },
+) {
   if (part.failure !== null) return "FAILED";
   if (part.ended !== null) return "SUCCEEDED";
   return report.finished_at === null ? "RUNNING" : "KILLED";

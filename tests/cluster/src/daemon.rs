@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use crate::{Client, Process, Signal, Usage};
+use crate::{Client, Process, Signal};
 
 /// A ResourceManager's or a node's process.
 pub struct Daemon {
@@ -72,11 +72,6 @@ impl Daemon {
     /// What it has written to stderr since it last started.
     pub fn log(&mut self) -> String {
         self.process.stderr()
-    }
-
-    #[track_caller]
-    pub fn usage(&self) -> Usage {
-        Usage::of(self.pid(), self.state_dir())
     }
 
     pub fn signal(&mut self, signal: Signal) {

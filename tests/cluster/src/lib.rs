@@ -2,7 +2,7 @@
 //!
 //! It runs the installed `nmhost`, and so builds no Wasmtime. Many clusters can run at once, none needs a
 //! host name, and one that is dropped leaves nothing behind. Whatever goes wrong is a panic that shows the
-//! command and its output.
+//! command and its output, and so is a wait of more than five minutes for one command.
 //!
 //! ```no_run
 //! let mut cluster = nmhost_cluster::Cluster::start(3);
@@ -22,7 +22,6 @@ mod command;
 mod daemon;
 mod job;
 mod process;
-mod usage;
 
 pub use client::Client;
 pub use cluster::{Cluster, Nmhost};
@@ -30,4 +29,3 @@ pub use command::{Command, Output};
 pub use daemon::Daemon;
 pub use job::build_job;
 pub use process::{Process, Signal, eventually};
-pub use usage::Usage;

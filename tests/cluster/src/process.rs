@@ -16,6 +16,7 @@ const STDOUT: usize = 0;
 const STDERR: usize = 1;
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Signal {
     /// Ctrl-C.
     Interrupt,

@@ -9,6 +9,7 @@ pub mod outage;
 pub mod s3;
 pub mod text;
 pub mod tools;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -16,6 +17,7 @@ use std::{env, fs};
 pub use neighbour::beside_a_word_count;
 use nmhost_cluster::{Client, Cluster, Command, Nmhost, eventually};
 use serde_json::Value;
+pub use usage::Measured;
 
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// Kept between runs.

@@ -5,7 +5,7 @@ use std::thread;
 
 use nmhost_cluster::{Client, Cluster, eventually};
 
-use super::{NODE, Submit, await_idle, cluster_with, guests, holds, put, text};
+use super::{Measured, NODE, Submit, await_idle, cluster_with, guests, holds, put, text};
 
 /// What an allocator and the caches of a long-lived process may keep.
 const MEMORY_MARGIN: u64 = 48 << 20;

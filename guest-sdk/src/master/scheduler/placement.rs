@@ -1,5 +1,6 @@
 //! Hands queued tasks to executors.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nmhost_protocol::abi::MAX_MESSAGE;
@@ -9,6 +10,7 @@ use nmhost_protocol::{Cause, ContainerId, Exit, NodeId, Resources, wire};
 
 use super::stage::{Run, Stage, State};
 use super::{Action, Scheduler};
+use crate::master::log::Running;
 use crate::messages::{Failure, LaunchId, Properties, RddId, TaskLaunch, TaskOrder, ToExecutor};
 
 /// An executor is sent up to this much work beyond what it is running, so that short tasks do not wait on
@@ -70,6 +72,21 @@ impl Scheduler {
 
     pub fn is_busy(&self, container: ContainerId) -> bool {
         self.executors.get(&container).is_some_and(|executor| executor.launched > 0)
+    }
+
+    /// Without the attempts that were sent ahead and wait for a core, or were cancelled.
+    pub fn running(&self) -> impl Iterator<Item = Running> {
+        let mut free = BTreeMap::from_iter(self.executors.values().map(|it| (it.number, it.size.cores)));
+        self.launched.iter().filter_map(move |(&launch, launched)| {
+            let Launched { executor_number: executor, at: since, partition, attempt, .. } = *launched;
+            let cores = free.get_mut(&executor)?;
+            *cores = cores.checked_sub(1)?;
+            let Stage { tasks, run: Some(run), .. } = self.stages.get(&launched.stage)? else { return None };
+            let is_current = matches!(tasks[partition as usize].state, State::Launched(it) if it == launch)
+                || run.copies.get(&partition) == Some(&launch);
+            let stage = run.number.filter(|_| is_current)?;
+            Some(Running { launch, since, stage, partition, attempt, executor })
+        })
     }
 
     pub fn handle_size_refused(&mut self, size: Resources, reason: &str) {

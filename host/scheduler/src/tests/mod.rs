@@ -147,6 +147,24 @@ fn an_application_has_finished_only_when_its_nodes_have_closed_it() {
 }
 
 #[test]
+fn consumption_adds_up_what_was_held_for_how_long() {
+    let mut scheduler = cluster(&[size(8, 8)]);
+    let id = running(&mut scheduler, 2);
+    let first = grants(&mut scheduler)[0].container;
+    let consumed = |scheduler: &Scheduler| {
+        let consumed = scheduler.application(id).unwrap().consumed;
+        (consumed.core_seconds, consumed.memory_byte_seconds / GIB as f64)
+    };
+    scheduler.handle(1000, Event::ContainerEnded(first, Exit::with_code(0)));
+    scheduler.handle(3000, Event::NodeHeard(node(0)));
+    assert_eq!(consumed(&scheduler), (2.0 + 2.0, 3.0 + 4.0));
+    scheduler.handle(3000, Event::End(id, Exit::with_code(0)));
+    scheduler.handle(3500, Event::AttemptClosed(node(0), id.attempt(1)));
+    scheduler.handle(9000, Event::NodeHeard(node(0)));
+    assert_eq!(consumed(&scheduler), (4.5, 8.0));
+}
+
+#[test]
 fn a_silent_node_is_lost_with_its_master() {
     let mut scheduler = cluster(&[size(8, 8)]);
     let id = running(&mut scheduler, 1);

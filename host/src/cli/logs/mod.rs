@@ -95,9 +95,9 @@ impl Options {
         printer.flush()?;
         match &self.out {
             Some(dir) => say(&format!("logs saved in {}: {}", dir.display(), printer.files_saved())),
-            None if offsets.is_empty() => {
-                say("nothing was written there. A client-mode driver writes only to its submit")
-            }
+            None if offsets.is_empty() => say(
+                "these logs are empty. They hold all that containers wrote, and so a driver's output only in cluster mode",
+            ),
             None => {}
         }
         Ok(())

@@ -21,9 +21,19 @@ const TEMPLATE: [(&str, &str); 5] = [
     ("src/main.rs", include_str!("template/main.rs")),
     ("tests/cluster.rs", include_str!("template/cluster.rs")),
 ];
-/// Cargo's own folders, and the crates that a job comes with.
-const TAKEN: [&str; 7] =
-    ["build", "deps", "examples", "incremental", "nmhost-cluster", "nmhost-protocol", "nmhost-sdk"];
+/// Cargo's own folders, Rust's test library, and the crates that a job comes with.
+const TAKEN: [&str; 10] = [
+    "build",
+    "deps",
+    "examples",
+    "incremental",
+    "test",
+    "anyhow",
+    "serde",
+    "nmhost-cluster",
+    "nmhost-protocol",
+    "nmhost-sdk",
+];
 
 #[derive(Args)]
 pub struct Options {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nmhost_protocol::settings::{self as key, Settings};
 
+use crate::client::{ARCHIVE_SETTINGS, FILE_SETTINGS};
+
 pub const QUEUE: &str = "spark.yarn.queue";
 pub const TOTAL_CORES: &str = "spark.cores.max";
 pub const MASTER_MEMORY: &str = "spark.yarn.am.memory";
@@ -21,8 +23,6 @@ pub const PATIENCE: &str = "spark.network.timeout";
 pub const SPREAD: [&str; 2] = ["spark.deploy.spreadOutApps", "spark.deploy.spreadOut"];
 pub const WAIT: [&str; 2] =
     ["spark.yarn.submit.waitAppCompletion", "spark.standalone.submit.waitAppCompletion"];
-pub const FILES: [&str; 2] = ["spark.files", "spark.yarn.dist.files"];
-pub const ARCHIVES: [&str; 2] = ["spark.archives", "spark.yarn.dist.archives"];
 /// Hadoop's keys for S3, and the variables that they become.
 pub const S3: [(&str, &str); 5] = [
     ("spark.hadoop.fs.s3a.access.key", "AWS_ACCESS_KEY_ID"),
@@ -61,10 +61,10 @@ const KNOWN: &[(Kind, &[&str])] = &[
             APPLICATION_TYPE,
             LABEL,
             MASTER_LABEL,
-            FILES[0],
-            FILES[1],
-            ARCHIVES[0],
-            ARCHIVES[1],
+            FILE_SETTINGS[0],
+            FILE_SETTINGS[1],
+            ARCHIVE_SETTINGS[0],
+            ARCHIVE_SETTINGS[1],
             S3[0].0,
             S3[1].0,
             S3[2].0,

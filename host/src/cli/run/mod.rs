@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use clap::{Args, ValueHint, value_parser};
+use clap::{Arg, Args, ValueHint, value_parser};
 use nmhost_protocol::settings;
 use nmhost_protocol::{ApplicationId, Cause, Exit};
 use tokio_util::sync::CancellationToken;
@@ -27,9 +27,9 @@ use self::options::{RunOptions, text};
 use self::placement::Placement;
 use self::plan::{Plan, Program};
 use super::applications;
-use super::daemon::{duration, size};
 use super::listing::span;
 use super::outcome::{Failed, bad_options, of_application};
+use super::values::{size, time_limit};
 use crate::client::{Client, Console, LocalCluster, Module, Package, own_runtime};
 
 const EXAMPLES: [&str; 9] =
@@ -46,7 +46,7 @@ The examples:
   repl INPUT                 answers queries from stdin
 
 Example:
-  nmhost example --dir docs wordcount docs";
+  nmhost example --dir docs wordcount 'docs/*.md'";
 
 #[derive(Args)]
 pub struct Submit {
@@ -90,7 +90,7 @@ pub struct Shell {
     #[arg(long, alias = "container-vcores", value_name = "N", value_parser = value_parser!(u32).range(1..))]
     container_cores: Option<u32>,
     /// The longest that one may run
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
     container_timeout: Option<Duration>,
     /// How often one that fails is run again [default: 0]
     #[arg(long, value_name = "N")]
@@ -99,6 +99,14 @@ pub struct Shell {
     #[arg(value_name = "PROGRAM.wasm [ARGS]", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::AnyPath)]
     command: Vec<OsString>,
+}
+
+/// `nmhost shell` takes these too, since it shares its settings with jobs, but has no use for them.
+pub fn hide_if_for_jobs(option: Arg) -> Arg {
+    let is_for_jobs = option.get_long().is_some_and(|name| {
+        name.contains("executor") || name.starts_with("driver-") || ["class", "deploy-mode"].contains(&name)
+    });
+    if is_for_jobs { option.hide(true) } else { option }
 }
 
 impl Submit {
@@ -144,8 +152,11 @@ impl Shell {
             (settings::SHELL_RETRIES, self.retries.map(|count| count.to_string())),
             ("spark.limit.time", self.container_timeout.map(|time| format!("{}ms", time.as_millis()))),
         ];
-        run(&self.options, self.options.configuration(given)?, Program::Plain(module), &self.command[1..])
-            .await
+        let mut configuration = self.options.configuration(given)?;
+        if self.options.num_executors.is_some() {
+            configuration.warnings.push("warning: --num-executors is for jobs; use --num-containers".into());
+        }
+        run(&self.options, configuration, Program::Plain(module), &self.command[1..]).await
     }
 }
 
@@ -156,6 +167,7 @@ async fn run(
     args: &[OsString],
 ) -> Result<()> {
     let began = Instant::now();
+    let given = args;
     let args = args.iter().enumerate().map(|(index, arg)| text(arg, &format!("argument {}", index + 1)));
     let args = args.collect::<Result<_>>().map_err(bad_options)?;
     options.profile.as_deref().map(profile::check_writable).transpose().map_err(bad_options)?;
@@ -165,6 +177,11 @@ async fn run(
         Placement::Local { cores } => run_locally(options, plan, cores, began, &console, &interrupt).await,
         Placement::Cluster { .. } => run_on_cluster(options, plan, began, &console, &interrupt).await,
     };
+    if let Some(option) = ran.is_err().then(|| misplaced_option(given)).flatten() {
+        console.say(&format!(
+            "note: --{option} went to the job, since nmhost's own options must come before it"
+        ));
+    }
     // After Ctrl-C, a reader that has stopped reading is not waited for.
     let patience = async {
         interrupt.cancelled().await;
@@ -174,6 +191,13 @@ async fn run(
         flushed = console.flush() => ran.and(flushed),
         () = patience => ran,
     }
+}
+
+/// The first of a job's arguments that is also an option of this command.
+fn misplaced_option(args: &[OsString]) -> Option<&str> {
+    let ours = Shell::augment_args(clap::Command::new("nmhost"));
+    let mut names = args.iter().filter_map(|arg| arg.to_str()?.strip_prefix("--")?.split('=').next());
+    names.find(|name| ours.get_arguments().any(|option| option.get_long() == Some(*name)))
 }
 
 async fn run_locally(
@@ -243,7 +267,11 @@ async fn see_through(
     }
     let exit = client.showing_progress(id, console, submitted.attend(console, interrupt)).await?;
     if let Some(file) = &options.profile {
-        profile::save(client, id, &package.spec.submission.name, file, console).await?;
+        match profile::save(client, id, &package.spec.submission.name, file, console).await {
+            // The job's own failure matters more.
+            Err(error) if !exit.is_success() => console.say(&format!("{error:#}")),
+            saved => saved?,
+        }
     }
     of_application(id, exit)?;
     console.say(&format!("{id} succeeded in {}", span(began.elapsed().as_millis() as u64)));

@@ -12,9 +12,9 @@ use nmhost_protocol::settings::{self, Settings};
 use super::configuration::{Configuration, Sources};
 use super::keys;
 use crate::cli::connection::ClusterOption;
-use crate::cli::daemon::{duration, size};
 use crate::cli::outcome::bad_options;
-use crate::client::Packed;
+use crate::cli::values::{size, time_limit};
+use crate::client::{ARCHIVE_SETTINGS, FILE_SETTINGS, Packed};
 use crate::messages::{Folder, Visibility};
 use crate::storage::normalize;
 
@@ -39,7 +39,7 @@ pub struct RunOptions {
     queue: Option<String>,
     /// A fixed number of executors [default: as many as the tasks need; 1 on a local master]
     #[arg(long, value_name = "N")]
-    num_executors: Option<u32>,
+    pub num_executors: Option<u32>,
     /// Tasks that each executor runs at once [default: 1, or all on a local master]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     executor_cores: Option<u32>,
@@ -97,7 +97,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "K[=V]")]
     env: Vec<OsString>,
     /// The application's longest life, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
     pub timeout: Option<Duration>,
     /// Attach to your application with this key if it runs or has succeeded, and else start one
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -202,8 +202,8 @@ impl RunOptions {
         type Pack = fn(&Path, &str, Visibility) -> Result<Packed>;
         let mut packed = Vec::new();
         for (lists, [replaced, added], pack) in [
-            (&self.files, keys::FILES, Packed::file as Pack),
-            (&self.archives, keys::ARCHIVES, Packed::archive),
+            (&self.files, FILE_SETTINGS, Packed::file as Pack),
+            (&self.archives, ARCHIVE_SETTINGS, Packed::archive),
         ] {
             let set =
                 settings.get(replaced).filter(|_| lists.is_empty()).into_iter().chain(settings.get(added));

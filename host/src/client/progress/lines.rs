@@ -4,25 +4,27 @@ use std::time::Duration;
 
 use nmhost_scheduler::{ApplicationReport, ApplicationState};
 
-use super::stages::{Stage, Stages};
+use crate::history::{History, Stage};
 
 const BAR: u64 = 24;
 const MAX_BARS: usize = 8;
 
 /// For a terminal. A driver that runs no job may be talking to its user, and gets the screen to itself.
-pub fn live(report: &ApplicationReport, stages: &Stages, elapsed: Duration) -> Vec<String> {
-    let mut shown = Vec::from_iter(stages.all().rev());
-    shown.sort_by_key(|stage| stage.ended);
+pub fn live(report: &ApplicationReport, history: &History, elapsed: Duration) -> Vec<String> {
+    let mut shown = Vec::from_iter(history.current_stages().rev());
+    shown.sort_by_key(|(_, stage)| stage.ended.is_some());
     shown.truncate(MAX_BARS);
-    shown.sort_by_key(|stage| stage.number);
-    let digits = |of: fn(&Stage) -> u32| shown.iter().map(|it| of(it).to_string().len()).max().unwrap_or(0);
-    let (numbers, counts) = (digits(|stage| stage.number), digits(|stage| stage.tasks));
+    shown.sort_by_key(|(number, _)| *number);
+    let digits = |most: Option<u32>| most.unwrap_or(0).to_string().len();
+    let numbers = digits(shown.last().map(|(number, _)| *number));
+    let counts = digits(shown.iter().map(|(_, stage)| stage.tasks).max());
     let mut lines =
-        Vec::from_iter(shown.iter().map(|Stage { number, name, tasks, succeeded, failed, .. }| {
+        Vec::from_iter(shown.iter().map(|(number, Stage { name, tasks, succeeded, failed, .. })| {
+            let succeeded = succeeded.min(tasks);
             let (bar, failed) = (bar(*succeeded, *tasks), failures(*failed));
             format!("stage {number:<numbers$} {bar} {succeeded:>counts$}/{tasks:<counts$}{failed}  {name}")
         }));
-    lines.extend(own_percent(report, stages).map(|percent| format!("{} {percent}%", bar(percent, 100))));
+    lines.extend(own_percent(report, history).map(|percent| format!("{} {percent}%", bar(percent, 100))));
     lines.extend(report.waiting.iter().map(|reason| format!("waits: {reason}")));
     if !lines.is_empty() || report.state == ApplicationState::Accepted {
         let (state, seconds, held) = (report.state, elapsed.as_secs_f32(), report.allocated);
@@ -33,17 +35,24 @@ pub fn live(report: &ApplicationReport, stages: &Stages, elapsed: Duration) -> V
 }
 
 /// For a file or a pipe.
-pub fn plain(report: &ApplicationReport, stages: &Stages) -> Vec<String> {
-    let line = |Stage { number, name, tasks, succeeded, failed, .. }: &Stage| {
+pub fn plain(report: &ApplicationReport, history: &History) -> Vec<String> {
+    let line = |(number, Stage { name, tasks, succeeded, failed, .. }): (u32, &Stage)| {
+        let succeeded = succeeded.min(tasks);
         format!("stage {number} has done {succeeded} of {tasks} tasks{}: {name}", failures(*failed))
     };
-    let own = own_percent(report, stages).map(|percent| format!("{} is {percent}% done", report.id));
-    stages.all().filter(|stage| !stage.ended).take(MAX_BARS).map(line).chain(own).collect()
+    let own = own_percent(report, history).map(|percent| format!("{} is {percent}% done", report.id));
+    history
+        .current_stages()
+        .filter(|(_, stage)| stage.ended.is_none())
+        .take(MAX_BARS)
+        .map(line)
+        .chain(own)
+        .collect()
 }
 
 /// A master that logs no events has only its own word for how far it is.
-fn own_percent(report: &ApplicationReport, stages: &Stages) -> Option<u32> {
-    (stages.offset == 0 && report.progress > 0.0).then_some((100.0 * report.progress) as u32)
+fn own_percent(report: &ApplicationReport, history: &History) -> Option<u32> {
+    (history.offset() == 0 && report.progress > 0.0).then_some((100.0 * report.progress) as u32)
 }
 
 fn failures(count: u32) -> String {

@@ -4,7 +4,6 @@
 //! ResourceManager, and a job that ends before the first frame pays nothing.
 
 mod lines;
-mod stages;
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -13,8 +12,8 @@ use anyhow::Result;
 use nmhost_protocol::ApplicationId;
 use nmhost_scheduler::ApplicationReport;
 
-use self::stages::Stages;
 use super::{Client, Console};
+use crate::history::History;
 use crate::messages::{Progress, RmRequest};
 
 const FRAME: Duration = Duration::from_millis(150);
@@ -38,27 +37,27 @@ impl Client {
     }
 
     async fn show_progress(&self, id: ApplicationId, console: &Console) -> Infallible {
-        let (began, mut stages, mut said) = (Instant::now(), Stages::default(), Vec::new());
+        let (began, mut history, mut said) = (Instant::now(), History::without_tasks(), Vec::new());
         loop {
             tokio::time::sleep(if console.has_footer() { FRAME } else { BETWEEN_LINES }).await;
             // Whoever waits for the application tells of a cluster that is gone.
-            let report = self.catch_up(id, &mut stages).await.ok().filter(|report| report.exit.is_none());
+            let report = self.catch_up(id, &mut history).await.ok().filter(|report| report.exit.is_none());
             if console.has_footer() {
                 console
-                    .set_footer(report.map_or(Vec::new(), |it| lines::live(&it, &stages, began.elapsed())));
+                    .set_footer(report.map_or(Vec::new(), |it| lines::live(&it, &history, began.elapsed())));
             } else {
-                let lines = report.map_or(Vec::new(), |report| lines::plain(&report, &stages));
+                let lines = report.map_or(Vec::new(), |report| lines::plain(&report, &history));
                 lines.iter().filter(|line| !said.contains(*line)).for_each(|line| console.say(line));
                 said = lines;
             }
         }
     }
 
-    async fn catch_up(&self, application: ApplicationId, stages: &mut Stages) -> Result<ApplicationReport> {
+    async fn catch_up(&self, application: ApplicationId, history: &mut History) -> Result<ApplicationReport> {
         loop {
-            let question = RmRequest::Progress { application, events_from: stages.offset };
+            let question = RmRequest::Progress { application, events_from: history.offset() };
             let Progress { report, events } = self.ask(&question).await?;
-            stages.read(&events);
+            history.feed(&events);
             if events.len() < Progress::MAX_EVENT_BYTES {
                 return Ok(report);
             }

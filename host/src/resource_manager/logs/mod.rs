@@ -4,7 +4,7 @@
 
 mod keeping;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -97,12 +97,6 @@ impl Logs {
             path: file.path.clone(),
             bytes: file.header.len() as u64..*file.length.borrow(),
         })
-    }
-
-    /// It blocks.
-    pub fn read_events(&self) -> io::Result<Vec<u8>> {
-        self.restore_now()?;
-        if *self.events.length.borrow() == 0 { Ok(Vec::new()) } else { fs::read(&self.events.path) }
     }
 
     /// Up to `most` bytes of the event log. It blocks.

@@ -77,6 +77,7 @@ pub async fn application(Bearer(who): Bearer, State(web): State<Shared>, Path(id
             "submitted": view.submitted,
             "may_kill": view.may_modify,
             "work": history,
+            "running_tasks": Vec::from_iter(history.running_tasks()),
             "recorded_tasks": history.tasks.len(),
         }))
     };

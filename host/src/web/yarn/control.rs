@@ -11,11 +11,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, list, queue_path};
-use crate::trust::wall_clock;
+use crate::messages::Amendment;
+use crate::trust::{Identity, wall_clock};
 use crate::web::access::{Bearer, TokenHolder};
 use crate::web::request::{Body, parse};
 use crate::web::shape::{date, parse_date};
-use crate::web::{Problem, Shared};
+use crate::web::{Problem, Shared, Web};
 
 /// After this, a kill is answered as under way.
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
@@ -83,9 +84,7 @@ pub async fn move_to(
     Path(id): Path<String>,
     Body(NewQueue { queue }): Body<NewQueue>,
 ) -> Answer {
-    let id = web.report(&who, parse(&id)?)?.id;
-    let report = web.cluster.audited(&who, "move", web.cluster.move_to(&who, id, &queue))?;
-    web.cluster.durable().await?;
+    let report = amend(&web, &who, &id, |it| it.queue = Some(queue)).await?;
     Ok(Json(json!({ "queue": queue_path(&report.queue) })))
 }
 
@@ -99,12 +98,10 @@ pub async fn set_priority(
     Path(id): Path<String>,
     Body(NewPriority { priority }): Body<NewPriority>,
 ) -> Answer {
-    let id = web.report(&who, parse(&id)?)?.id;
     let number = priority.to_string().trim_matches('"').parse();
     let number =
         number.map_err(|_| Problem::bad(format!("the priority {priority} is not a whole number")))?;
-    let report = web.cluster.audited(&who, "prioritize", web.cluster.set_priority(&who, id, number))?;
-    web.cluster.durable().await?;
+    let report = amend(&web, &who, &id, |it| it.priority = Some(number)).await?;
     Ok(Json(json!({ "priority": report.priority })))
 }
 
@@ -128,13 +125,23 @@ pub async fn set_timeout(
     Body(NewTimeout { timeout: Timeout { kind, expiry } }): Body<NewTimeout>,
 ) -> Answer {
     check_kind(&kind)?;
-    let id = web.report(&who, parse(&id)?)?.id;
     let left = parse_date(&expiry).and_then(|time| time.checked_sub(wall_clock())).ok_or_else(|| {
         Problem::bad(format!("{expiry:?} is not a time to come, written like 2031-05-17T09:30:00.000+0000"))
     })?;
-    let report = web.cluster.audited(&who, "set a timeout", web.cluster.set_lifetime(&who, id, left))?;
-    web.cluster.durable().await?;
+    let report = amend(&web, &who, &id, |it| it.lifetime = Some(left)).await?;
     Ok(Json(json!({ "timeout": lifetime(&report) })))
+}
+
+async fn amend(
+    web: &Web,
+    who: &Identity,
+    id: &str,
+    change: impl FnOnce(&mut Amendment),
+) -> Result<ApplicationReport, Problem> {
+    let application = web.report(who, parse(id)?)?.id;
+    let mut amendment = Amendment { application, queue: None, priority: None, lifetime: None };
+    change(&mut amendment);
+    Ok(web.cluster.audited(who, "adjust", web.cluster.amend(who, amendment).await)?)
 }
 
 fn check_kind(kind: &str) -> Result<(), Problem> {

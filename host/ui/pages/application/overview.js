@@ -3,7 +3,7 @@ import { skewOf } from "../../charts/skew.js";
 import { Timeline } from "../../charts/timeline.js";
 import { h } from "../../lib/dom.js";
 import { bytes, count, moment, operatorAndPlace, plural, resources, span } from "../../lib/format.js";
-import { durationOf, hue, runTime, SIZES, statusOf, Tasks } from "../../lib/tasks.js";
+import { durationOf, hue, runTime, SIZES, statusOf, Tasks, unfinished } from "../../lib/tasks.js";
 import {
   badge,
   card,
@@ -46,7 +46,7 @@ export function overview() {
         troubles(application),
         tiles(application),
         stageGraph(application),
-        timeline.view(application, tasks.all),
+        timeline.view(application, [...tasks.all, ...unfinished(application)]),
         card("Stages", shown(work.stages, work.counts.stages), stageTable(stages, application, tasks)),
         card("Jobs", shown(work.jobs, work.counts.jobs), jobTable(jobs, application)),
       ];

@@ -2,7 +2,7 @@ import { histogram, skewOf, spread } from "../../charts/skew.js";
 import { Timeline } from "../../charts/timeline.js";
 import { h } from "../../lib/dom.js";
 import { count, operatorAndPlace, plural, span } from "../../lib/format.js";
-import { durationOf, hue, runTime, statusOf, Tasks } from "../../lib/tasks.js";
+import { durationOf, hue, runTime, statusOf, Tasks, unfinished } from "../../lib/tasks.js";
 import { badge, card, empty, failure, link, sizeColumns, Table, tile } from "../../lib/widgets.js";
 
 const SHOWN_FAILURES = 20;
@@ -22,6 +22,7 @@ export function stage(/** @type {string} */ number) {
         );
       const [operator, place] = operatorAndPlace(stage.name);
       const failed = own.filter((task) => task.failure !== null);
+      const all = [...own, ...unfinished(application).filter((task) => task.stage === Number(number))];
       const unrecorded = stage.succeeded - (own.length - failed.length);
       const distribution = h("div.pair", {}, histogram(own, hue(number)), spread(own));
       return [
@@ -40,13 +41,13 @@ export function stage(/** @type {string} */ number) {
         failed.length > 0 && failures(application, failed),
         failed.length === 0 && stage.failure !== null && card("Why it ended", null, failure(stage.failure)),
         own.length > failed.length && card("Spread of tasks", null, distribution),
-        own.length > 0 && timeline.view(application, own),
+        all.length > 0 && timeline.view(application, all),
         card(
           "Tasks",
           unrecorded > 0 && `${count(unrecorded)} more were only counted`,
-          own.length > 0
-            ? taskTable(table, application, own)
-            : empty("No task is recorded", "One shows once it has ended."),
+          all.length > 0
+            ? taskTable(table, application, all)
+            : empty("No task is recorded", "One shows once it has ended, or has run for half a second."),
         ),
       ];
     },
@@ -80,10 +81,12 @@ function taskTable(
   /** @type {Task[]} */ tasks,
 ) {
   const first = tasks.reduce((least, task) => Math.min(least, task.started), Number.POSITIVE_INFINITY);
-  return table.view(tasks, (task) => `${task.partition} ${task.attempt} ${task.ended}`, [
+  const status = (/** @type {Task} */ { isUnfinished, failure }) =>
+    statusOf({ failure, ended: isUnfinished ? null : 0 }, application);
+  return table.view(tasks, (task) => `${task.partition} ${task.attempt} ${task.started}`, [
     { title: "Task", class: "", value: (task) => task.partition, cell: (task) => task.partition },
     { title: "Attempt", cell: (task) => task.attempt },
-    { title: "Status", cell: (task) => badge(task.failure === null ? "SUCCEEDED" : "FAILED") },
+    { title: "Status", cell: (task) => badge(status(task)) },
     { title: "Ran in", cell: (task) => executorLink(application, task) },
     { title: "Began after", value: (task) => task.started, cell: (task) => span(task.started - first) },
     {

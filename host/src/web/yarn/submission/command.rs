@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use nmhost_protocol::ApplicationId;
 
 use super::context::{Context, Entry, ResourceType};
+use crate::client::{ARCHIVE_SETTINGS, FILE_SETTINGS};
 use crate::messages::is_file_name;
 
 const FLAGS: [&str; 3] = ["supervise", "framework", "detach"];
@@ -47,7 +48,7 @@ impl Command {
             program: Vec::new(),
         };
         this.take_fields(context)?;
-        while let Some(word) = words.next_if(|word| word.starts_with('-')) {
+        while let Some(word) = words.next_if(|word| word.starts_with('-')).filter(|word| word != "--") {
             let word = if word == "-c" { "conf" } else { word.trim_start_matches('-') };
             match word.split_once('=') {
                 Some((name, value)) => this.set(name, value)?,
@@ -96,7 +97,7 @@ impl Command {
         let key = value.split('=').next().unwrap_or_default().trim();
         match name {
             "files" | "archives" => bail!("--{name} cannot be used here; list them under local-resources"),
-            "conf" if key.ends_with(".files") || key.ends_with(".archives") => {
+            "conf" if FILE_SETTINGS.contains(&key) || ARCHIVE_SETTINGS.contains(&key) => {
                 bail!("{key} cannot be used here; list them under local-resources")
             }
             "env" => {
@@ -175,6 +176,12 @@ mod tests {
             [&options[..], &rest].concat()
         );
         assert_eq!(Vec::from_iter(command.files.values()), ["/a/job.wasm", "s3://b/k"]);
+    }
+
+    #[test]
+    fn a_setting_that_only_sounds_like_a_list_of_files_is_taken() {
+        let command = read("--conf spark.limit.files=9 -- /job.wasm", "z").unwrap();
+        assert_eq!((&*command.options[1], &*command.program[0]), ("--conf=spark.limit.files=9", "job.wasm"));
     }
 
     #[test]

@@ -54,7 +54,7 @@ pub async fn submit(
     Body(context): Body<Context>,
 ) -> Result<impl IntoResponse, Problem> {
     let command = Command::of(&context).map_err(|problem| Problem::bad(format!("{problem:#}")))?;
-    let _turn = web.submissions.take(&who).await;
+    let _turn = web.submissions.take(&who).await?;
     let id = context.application_id.unwrap_or_else(|| web.cluster.reserve_id(&who));
     // A client that missed the answer may send its submission again.
     if web.report(&who, id).ok().is_none_or(|report| report.user != who.name) {

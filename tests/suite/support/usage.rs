@@ -2,6 +2,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nmhost_cluster::Daemon;
+
 /// What a daemon holds of its machine.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -14,9 +16,14 @@ pub struct Usage {
     pub disk: u64,
 }
 
-impl Usage {
+pub trait Measured {
+    fn usage(&self) -> Usage;
+}
+
+impl Measured for Daemon {
     #[track_caller]
-    pub(crate) fn of(pid: u32, state_dir: &Path) -> Self {
+    fn usage(&self) -> Usage {
+        let pid = self.pid();
         let process = PathBuf::from(format!("/proc/{pid}"));
         let status = fs::read_to_string(process.join("status")).expect("the daemon runs");
         let kibibytes = |field| field_of(&status, field).expect("the daemon runs");
@@ -24,12 +31,12 @@ impl Usage {
             let status = fs::read_to_string(other.join("status")).unwrap_or_default();
             field_of(&status, "PPid:") == Some(pid.into())
         };
-        Self {
+        Usage {
             memory: (kibibytes("RssAnon:") + kibibytes("RssShmem:")) << 10,
             handles: entries(&process.join("fd")).count(),
             threads: entries(&process.join("task")).count(),
             child_processes: entries("/proc".as_ref()).filter(is_child).count(),
-            disk: bytes_under(state_dir),
+            disk: bytes_under(self.state_dir()),
         }
     }
 }
