@@ -27,6 +27,8 @@ pub enum Refusal {
     LabelForbidden { queue: String, label: String },
     #[error("there is no queue {name:?}; this cluster has {queues}")]
     NoSuchQueue { name: String, queues: String },
+    #[error("{0} may not submit to any queue; ask the administrator for access")]
+    NoQueueOpen(String),
     #[error("choose a queue with --queue; {user} may submit to {queues}")]
     WhichQueue { user: String, queues: String },
     #[error("{user} may not submit to queue {queue}, but to {queues}; ask the administrator for access")]

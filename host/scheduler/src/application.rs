@@ -75,6 +75,8 @@ pub struct Leaving {
 
 pub struct Application {
     pub attempt: AttemptId,
+    /// Its place among all that this scheduler has had. The numbers in ids start again at each restart.
+    pub arrival: u32,
     pub user: String,
     pub submission: Submission,
     pub queue: QueueId,
@@ -123,6 +125,7 @@ impl Demand {
 impl Application {
     pub fn new(
         id: ApplicationId,
+        arrival: u32,
         user: &str,
         submission: Submission,
         (queue, partition): (QueueId, PartitionIndex),
@@ -130,6 +133,7 @@ impl Application {
     ) -> Self {
         let mut this = Self {
             attempt: id.attempt(0),
+            arrival,
             user: user.into(),
             submission,
             queue,

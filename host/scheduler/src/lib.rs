@@ -7,6 +7,8 @@
 //! Read `shares` for whose turn it is, `placement` for where a container goes, and `entitlement` for who
 //! may take from whom. [`Policy`] is the operator's queue file. `recovery` takes over from an earlier
 //! scheduler, with its `records` and the nodes' [`Ledger`]s.
+//!
+//! This crate is a part of `nmhost`, and promises no API. What must last is how its types are serialized.
 
 mod adjustment;
 mod admission;
@@ -64,7 +66,7 @@ pub const NODE_EXPIRY: Time = 10_000;
 /// How many ended applications are remembered.
 const HISTORY: usize = 1000;
 /// Within this many milliseconds, one who waits is told why, and preemption begins for them.
-pub const REVIEW_INTERVAL: Time = 200;
+const REVIEW_INTERVAL: Time = 200;
 pub const DEFAULT_QUEUE: &str = "default";
 
 /// What the scheduler needs to know of an application.
@@ -201,6 +203,7 @@ pub struct Scheduler {
     recovery: Option<Recovery>,
     drains: BTreeMap<NodeId, Drain>,
     last_number: u32,
+    arrivals: u32,
     /// By user.
     reserved_ids: BTreeMap<String, BTreeSet<ApplicationId>>,
     now: Time,
@@ -234,6 +237,7 @@ impl Scheduler {
             recovery: None,
             drains: BTreeMap::new(),
             last_number: 0,
+            arrivals: 0,
             reserved_ids: BTreeMap::new(),
             now,
             unfinished: vec![0; policy.queues.len()],
@@ -296,7 +300,8 @@ impl Scheduler {
         let place @ (queue, partition) = self.admit(user, &submission)?;
         submission.queue.clone_from(&self.policy.queues[queue].name);
         let id = self.take_id(user, submission.id.take())?;
-        let mut application = Application::new(id, user, submission, place, now);
+        self.arrivals += 1;
+        let mut application = Application::new(id, self.arrivals, user, submission, place, now);
         let partition = &mut self.partitions[partition];
         application.share = Some(partition.shares.add(&self.policy, &application));
         partition.masters_stirred = true;

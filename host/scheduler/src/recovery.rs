@@ -92,8 +92,9 @@ impl Scheduler {
         let mut leaves = self.policy.queues.iter().enumerate().filter(|(_, queue)| queue.is_leaf);
         let own = leaves.clone().find(|(_, queue)| queue.name == submission.queue).map(|(queue, _)| queue);
         let queue = own.or(leaves.next().map(|(queue, _)| queue)).expect("a policy has a leaf");
+        self.arrivals += 1;
         let mut application =
-            Application::new(id, &user, submission, (queue, self.partition(&label)), self.now);
+            Application::new(id, self.arrivals, &user, submission, (queue, self.partition(&label)), self.now);
         let launched = attempts.last().filter(|last| last.id.number == attempt);
         application.master_node = launched.map(|it| it.node.clone());
         application.phase = match (record.outcome, record.finished_at, launched) {

@@ -61,8 +61,8 @@ struct Rank {
     priority: Reverse<i32>,
     usage: u64,
     turn: u64,
-    /// The number of the application that it stands for.
-    number: u32,
+    /// Of the application that it stands for.
+    arrival: u32,
 }
 
 pub struct Share {
@@ -80,6 +80,8 @@ pub struct Share {
     pub load: Load,
     pub masters: u32,
     pub needs: Sizes,
+    /// An application's.
+    arrival: u32,
     standing: Standing,
     turn: u64,
     ranks: [Option<Rank>; 2],
@@ -137,6 +139,7 @@ impl Share {
             load: Load::default(),
             masters: 0,
             needs: Sizes::default(),
+            arrival: 0,
             standing: Standing::default(),
             turn: 0,
             ranks: [None; 2],
@@ -211,6 +214,7 @@ impl Shares {
         self.insert(Share {
             priority: application.submission.priority,
             first_come: queue.fifo || application.submission.first_come,
+            arrival: application.arrival,
             ..Share::new(Holder::Application(application.attempt.application), Some(user), id, self.total)
         })
     }
@@ -275,21 +279,21 @@ impl Shares {
     /// Masters do not count here. If they did, one with a large driver would lose every turn.
     fn rank(&self, share: &Share, lane: Lane) -> Option<Rank> {
         let first = share.waiting[lane as usize].first().map(|(rank, _)| rank);
-        let (priority, number) = match share.holder {
-            Holder::Application(id) => {
-                share.standing.wish.filter(|wish| wish.0 == lane).map(|_| (share.priority, id.number))?
+        let (priority, arrival) = match share.holder {
+            Holder::Application(_) => {
+                share.standing.wish.filter(|wish| wish.0 == lane).map(|_| (share.priority, share.arrival))?
             }
             Holder::User(_) => {
-                first.map(|first| (first.priority.0.clamp(0, share.priority), first.number))?
+                first.map(|first| (first.priority.0.clamp(0, share.priority), first.arrival))?
             }
-            Holder::Queue => first.map(|first| (0, first.number))?,
+            Holder::Queue => first.map(|first| (0, first.arrival))?,
         };
         let usage = self.dominant(share.load.workers);
         let by_arrival =
             share.first_come || matches!(share.holder, Holder::User(_)) && usage < share.guarantee;
         let (usage, turn) =
             if by_arrival { (0, 0) } else { ((usage / share.weight()).to_bits(), share.turn) };
-        Some(Rank { priority: Reverse(priority), usage, turn, number })
+        Some(Rank { priority: Reverse(priority), usage, turn, arrival })
     }
 
     /// The larger of its parts of the memory and of the cores.

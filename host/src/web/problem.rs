@@ -34,7 +34,7 @@ impl Problem {
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {
         let status = match error.downcast_ref() {
-            Some(Refusal::Forbidden { .. }) => StatusCode::FORBIDDEN,
+            Some(Refusal::Forbidden { .. } | Refusal::NoQueueOpen(_)) => StatusCode::FORBIDDEN,
             Some(_) => StatusCode::BAD_REQUEST,
             None if error.is::<Denied>() => StatusCode::FORBIDDEN,
             None => StatusCode::SERVICE_UNAVAILABLE,

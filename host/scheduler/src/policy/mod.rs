@@ -101,6 +101,9 @@ impl Policy {
     /// The queue that this person's submission goes to. With no name it is `default`, or else their only one.
     pub fn queue_for(&self, person: &Person, name: Option<&str>) -> Result<&Queue, Refusal> {
         let own = || self.leaves().filter(|queue| queue.takes_from(person));
+        if own().next().is_none() {
+            return Err(Refusal::NoQueueOpen(person.name.clone()));
+        }
         let Some(name) = name else {
             let mut open = own().filter(|queue| queue.state == QueueState::Running);
             return (own().find(|queue| queue.name == DEFAULT_QUEUE))
@@ -141,6 +144,5 @@ impl ExportAccess {
 }
 
 fn names<'a>(queues: impl Iterator<Item = &'a Queue>) -> String {
-    let names = Vec::from_iter(queues.map(|queue| &*queue.name).take(20));
-    if names.is_empty() { "none".into() } else { names.join(", ") }
+    Vec::from_iter(queues.map(|queue| &*queue.name).take(20)).join(", ")
 }

@@ -58,7 +58,7 @@ fn lists_are_inherited_and_a_person_with_one_queue_need_not_name_it() {
         assert!(queue(&who, None).unwrap_err().starts_with("choose a queue"));
     }
     assert_eq!(queue(&person("dan", &["web"]), None), Ok("web"));
-    assert!(queue(&person("web", &[]), Some("root.web")).is_err());
+    assert!(queue(&person("web", &[]), Some("root.web")).unwrap_err().contains("to any queue"));
 }
 
 #[test]

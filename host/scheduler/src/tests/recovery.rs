@@ -271,3 +271,26 @@ fn a_drain_outlives_the_scheduler_and_the_node() {
     scheduler.handle(1, Event::NodeJoined(node(0), offer(5)));
     assert_eq!(scheduler.nodes().next().unwrap().state, NodeState::Decommissioned);
 }
+
+#[test]
+fn applications_that_waited_before_a_restart_stay_ahead_of_later_ones() {
+    let policy = || Policy::parse("[root.default]\nordering-policy = 'fifo'\nmax-parallel-apps = 1").unwrap();
+    let mut first = Scheduler::recover(1, policy(), Saved::default());
+    join(&mut first, 0, size(8, 8));
+    let ids = ["ann", "bob", "cy"].map(|user| first.submit(1, user, job(size(1, 0), size(1, 1))).unwrap());
+    let mut saved = Saved::default();
+    for action in actions(&mut first) {
+        if let Action::Store(change) = action {
+            saved.apply(change);
+        }
+    }
+    let mut next = Scheduler::recover(2, policy(), saved);
+    let offer = NodeOffer { capacity: size(8, 8), max_containers: 9, ..NodeOffer::default() };
+    next.handle(2, Event::NodeReturned(node(0), offer, Ledger::default()));
+    let late = next.submit(2, "dee", job(size(1, 0), size(1, 1))).unwrap();
+    for id in ids.into_iter().chain([late]) {
+        assert!(next.is_current(id.attempt(1)), "{id} is not next");
+        next.handle(2, Event::End(id, Exit::with_code(0)));
+        next.handle(2, Event::AttemptClosed(node(0), id.attempt(1)));
+    }
+}
