@@ -96,11 +96,13 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
     // The parser's full error quotes the line, which may hold a key.
     let brief = |error: toml::de::Error| anyhow::anyhow!("{}", error.message());
     let Versioned { version } = toml::from_str(text).map_err(brief)?;
-    ensure!(
-        version <= newest,
-        "it has version {version}, and this nmhost reads up to {newest}; upgrade nmhost"
-    );
+    check_version(version, newest)?;
     toml::from_str(text).map_err(brief)
+}
+
+pub fn check_version(found: u32, newest: u32) -> Result<()> {
+    ensure!(found <= newest, "it has version {found}, and this nmhost reads up to {newest}; upgrade nmhost");
+    Ok(())
 }
 
 /// Text as editors save it: UTF-8, or UTF-16 with a byte order mark.

@@ -1,6 +1,7 @@
 //! A ResourceManager that ends and starts again keeps the work.
 
 use std::collections::HashSet;
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -28,6 +29,57 @@ fn pausing_the_resource_manager_loses_no_application_and_no_node() {
         thread::sleep(Duration::from_secs(11));
         cluster.resource_manager().resume();
     });
+}
+
+#[test]
+fn a_resource_manager_that_cannot_write_stops_serving_and_loses_no_application() {
+    let mut cluster = nmhost().empty_cluster();
+    cluster.add_resource_manager_launched_by("env --ignore-signal=XFSZ", "");
+    loses_no_application(&mut cluster, |cluster, _| {
+        // As on a full disk, every write to a file then fails.
+        let pid = cluster.resource_manager().pid();
+        let limit_files = |size: &str| {
+            let limit =
+                Command::new("prlimit").args([format!("--pid={pid}"), format!("--fsize={size}:")]).status();
+            assert!(limit.expect("util-linux is installed").success());
+        };
+        let (admin, node) = (cluster.admin(), cluster.nodes()[0].id().to_owned());
+        limit_files("0");
+        let drain = admin.command("node drain").arg(&node).spawn();
+        let log = eventually(|| {
+            let log = cluster.resource_manager().log();
+            holds(log.contains("cannot lead, and keeps trying"), &log).map(|()| log)
+        });
+        assert!(log.contains("state.redb") && !log.contains("remove it"), "{log}");
+        limit_files("unlimited");
+        drain.wait().success();
+        admin.command("node resume").arg(&node).run().success();
+    });
+}
+
+#[test]
+fn a_command_gets_past_a_resource_manager_whose_name_does_not_resolve() {
+    let (cluster, alice) = cluster_of(0);
+    let file = fs::read_to_string(alice.cluster_file().unwrap()).unwrap();
+    // With no port, it fails before any name server is asked.
+    let file = file.replace("resource_managers = [", "resource_managers = [\"gone\", ");
+    cluster.client(put(&cluster, "two.toml", file)).command("app list").run().success();
+}
+
+#[test]
+fn a_file_that_is_newer_than_a_restored_state_folder_is_refused() {
+    let (mut cluster, alice) = cluster_of(0);
+    let register = cluster.state_dir().join("identities.toml");
+    let backup = fs::read(&register).unwrap();
+    let late = cluster.add_user("late");
+    cluster.admin().command("node add --out node.toml").run().success();
+    cluster.resource_manager().stop();
+    fs::write(register, backup).unwrap();
+    cluster.restart_resource_manager();
+    alice.command("app list").run().success();
+    late.command("app list").run().exits_with(125).says(&["no record", "user late"]);
+    let node = cluster.outsider().command("--sandbox --join node.toml --state-dir node");
+    node.run().exits_with(125).says(&["no record"]);
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use nmhost_cluster::{Cluster, Daemon, eventually};
 
 use crate::support::etcd::Etcd;
-use crate::support::outage::loses_no_application;
+use crate::support::outage::{assert_counted, loses_no_application};
 use crate::support::s3::S3Server;
-use crate::support::{holds, nmhost};
+use crate::support::{NODE, Submit, holds, nmhost, put};
 
 /// `/nmhost/leader`, in base64.
 const LEADER_KEY: &str = r#"{"key": "L25taG9zdC9sZWFkZXI="}"#;
@@ -15,8 +15,11 @@ pub fn pair(etcd: &Etcd, launcher: &str, options: &str) -> Cluster {
     for _ in 0..2 {
         cluster.add_resource_manager_launched_by(launcher, &format!("--etcd {} {options}", etcd.url));
     }
-    let (file, standby) = (cluster.state_dir().join("admin.toml"), cluster.resource_managers()[1].id());
-    eventually(|| holds(std::fs::read_to_string(&file).unwrap().contains(standby), "it names one address"));
+    cluster.admin().command("node add --out ../join.toml").run().success();
+    let names_both =
+        |file| std::fs::read_to_string(file).unwrap().contains(cluster.resource_managers()[1].id());
+    assert!(names_both(cluster.root().join("join.toml")));
+    eventually(|| holds(names_both(cluster.state_dir().join("admin.toml")), "it names one address"));
     cluster
 }
 
@@ -75,6 +78,40 @@ fn nothing_is_lost_while_etcd_is_away() {
         await_log(cluster.node_mut(0), "lost the ResourceManager");
         etcd.restart();
     });
+}
+
+#[test]
+fn nothing_is_lost_as_the_members_of_etcd_fail_in_turn() {
+    let Some(mut members) = Etcd::members::<3>() else { return };
+    let mut cluster = nmhost().empty_cluster();
+    cluster.add_resource_manager(&format!("--etcd {}", members.each_ref().map(|it| &*it.url).join(",")));
+    loses_no_application(&mut cluster, |cluster, _| {
+        members[0].kill();
+        cluster.add_user("bob");
+        members[0].restart();
+        members[1].kill();
+        cluster.add_user("cy");
+    });
+}
+
+#[test]
+fn a_store_that_cannot_be_read_keeps_no_output_from_the_submitter_and_the_log_says_so() {
+    let Some(etcd) = Etcd::start() else { return };
+    let mut cluster = nmhost().cluster_with(&format!("--etcd {} --store ../store", etcd.url));
+    cluster.add_node(NODE);
+    let alice = cluster.add_user("alice");
+    let mut counter = alice.shell("--dir .", "count-until go").spawn();
+    counter.next_line();
+    let id = alice.latest();
+    cluster.resource_manager().stop();
+    let obstacle = cluster.root().join(format!("store/logs/{id}/0"));
+    std::fs::create_dir_all(&obstacle).unwrap();
+    cluster.restart_resource_manager();
+    await_log(cluster.resource_manager(), "cannot be read back");
+    put(&cluster, "go", "");
+    assert_counted(&counter.wait().success().stdout, 1);
+    std::fs::remove_dir(obstacle).unwrap();
+    alice.command("app wait").arg(id).run().success().says(&["could not keep all of this output"]);
 }
 
 #[test]

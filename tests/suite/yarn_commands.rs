@@ -125,7 +125,11 @@ fn a_killed_container_is_replaced_and_a_failed_attempt_is_followed_by_another() 
     assert_eq!(states(), ["RUNNING"; 3]);
     alice.command(&signal).arg("FORCEFUL_SHUTDOWN").run().success();
     eventually(|| holds(states() == ["RUNNING", "COMPLETE", "RUNNING", "RUNNING"], states()));
-    assert_eq!(alice.command("container --json -status").arg(&executor).run().json()["exit"]["code"], 137);
+    let exit = &alice.command("container --json -status").arg(&executor).run().json()["exit"];
+    assert!(
+        exit["code"] == 137 && exit["message"] == format!("{executor} was stopped by user alice"),
+        "{exit}"
+    );
 
     alice.command("applicationattempt -fail").arg(&attempt).run().success();
     let attempts = || column(&alice, &format!("applicationattempt -list {id}"), "state");

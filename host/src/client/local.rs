@@ -1,6 +1,5 @@
 //! A local master: the same cluster, inside the submitting process.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,7 +9,6 @@ use nmhost_runtime::Runtime;
 use super::Client;
 use crate::limits::Limits;
 use crate::messages::ApplicationSpec;
-use crate::net::Binding;
 use crate::node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
 use crate::resource_manager::{ResourceManager, ResourceManagerConfig};
 use crate::storage::Exports;
@@ -27,15 +25,8 @@ impl LocalCluster {
     /// It exports just what `spec` grants, and has room for whatever memory that asks for.
     pub async fn start(spec: &ApplicationSpec, cores: u32) -> Result<(Self, Client)> {
         let (dir, runtime) = (crate::files::temporary_dir()?, super::own_runtime()?);
-        let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
-        let config = ResourceManagerConfig {
-            binding: binding.clone(),
-            dir: dir.path().into(),
-            web: None,
-            web_certificate: None,
-            queues: None,
-            standbys: None,
-        };
+        let config = ResourceManagerConfig::local(dir.path().into());
+        let binding = config.binding.clone();
         let resource_manager = ResourceManager::start(config).await?;
         let node = NodeManager::start(NodeConfig {
             cluster: resource_manager.cluster_file(&Identity::of(Role::Node))?,

@@ -16,6 +16,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 pub use console::{Console, plain};
 use following::Updates;
+use futures::future::select_ok;
 pub use local::LocalCluster;
 use nmhost_protocol::ApplicationId;
 use nmhost_runtime::Runtime;
@@ -45,7 +46,9 @@ impl Client {
             "this cluster file is for {identity}; people use admin.toml, or a file from `nmhost user add`"
         );
         let address = cluster.resource_manager();
-        let endpoint = Endpoint::client(address, &cluster.credentials).await?;
+        // The name of one that has gone may no longer resolve.
+        let near = |address| Box::pin(Endpoint::client(address, &cluster.credentials));
+        let (endpoint, _) = select_ok(cluster.resource_managers().iter().map(|it| near(it))).await?;
         Ok(Self {
             peers: Arc::new(Peers::new(endpoint, cluster.resource_managers(), PATIENCE)),
             address: address.into(),

@@ -145,7 +145,11 @@ pub enum NodeCommand {
         container: ContainerId,
         resources: Resources,
     },
-    Stop(ContainerId),
+    Stop {
+        container: ContainerId,
+        /// The person who asked, if it was not its master.
+        by: Option<String>,
+    },
     CloseAttempt(AttemptId),
     TellMaster(AttemptId, FromResourceManager),
     ForgetExits(Vec<ContainerId>),

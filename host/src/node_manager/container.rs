@@ -23,7 +23,11 @@ const MAX_LAUNCH_BYTES: u64 = 8 * MIB;
 
 pub enum Slot {
     Granted(Resources),
-    Started { stop: CancellationToken, guest: watch::Receiver<Option<Arc<Instance>>> },
+    Started {
+        stop: CancellationToken,
+        stopped_by: Option<String>,
+        guest: watch::Receiver<Option<Arc<Instance>>>,
+    },
 }
 
 /// Makes a started container's guest known, for as long as it runs.
@@ -71,13 +75,17 @@ impl Tenancy {
         self.begin(container, Work::Worker { launch, asked })
     }
 
-    pub fn stop(&self, container: ContainerId) {
+    /// `by` is the person who asked, if one did.
+    pub fn stop(&self, container: ContainerId, by: Option<String>) {
         let mut slots = self.slots.lock();
-        match slots.get(&container) {
-            Some(Slot::Started { stop, .. }) => stop.cancel(),
+        match slots.get_mut(&container) {
+            Some(Slot::Started { stop, stopped_by, .. }) => {
+                *stopped_by = stopped_by.take().or(by);
+                stop.cancel();
+            }
             Some(Slot::Granted(_)) => {
                 slots.remove(&container);
-                self.uplink.tell(NodeNews::ContainerEnded(container, self.stopped(container)));
+                self.uplink.tell(NodeNews::ContainerEnded(container, self.stopped(container, by)));
             }
             None => {}
         }
@@ -85,7 +93,7 @@ impl Tenancy {
 
     pub(super) fn end_grants(&self) {
         let containers: Vec<_> = self.slots.lock().keys().copied().collect();
-        containers.into_iter().for_each(|container| self.stop(container));
+        containers.into_iter().for_each(|container| self.stop(container, None));
     }
 
     /// Waits for a started container's guest to run. `None` is the master.
@@ -115,11 +123,11 @@ impl Tenancy {
         }
     }
 
-    fn stopped(&self, container: ContainerId) -> Exit {
-        let why = if self.stopping.is_cancelled() {
-            "as its application ended"
-        } else {
-            "by its ApplicationMaster"
+    fn stopped(&self, container: ContainerId, by: Option<String>) -> Exit {
+        let why = match by {
+            Some(person) => format!("by {person}"),
+            None if self.stopping.is_cancelled() => "as its application ended".into(),
+            None => "by its ApplicationMaster".into(),
         };
         Exit::new(Cause::Killed, format!("{container} was stopped {why}"))
     }
@@ -129,7 +137,7 @@ impl Tenancy {
         let slot = slots.get_mut(&container).ok_or("it is not granted to this application on this node")?;
         let Slot::Granted(resources) = *slot else { return Err("it has been started before") };
         let (stop, (presence, guest)) = (CancellationToken::new(), watch::channel(None));
-        *slot = Slot::Started { stop: stop.clone(), guest };
+        *slot = Slot::Started { stop: stop.clone(), stopped_by: None, guest };
         let this = self.clone();
         self.containers.spawn(async move {
             let ran = match work {
@@ -141,9 +149,11 @@ impl Tenancy {
                         .await
                 }
             };
-            let exit =
-                ran.map_or_else(|| this.stopped(container), |ran| ran.unwrap_or_else(|unstarted| unstarted));
-            this.slots.lock().remove(&container);
+            let by = match this.slots.lock().remove(&container) {
+                Some(Slot::Started { stopped_by, .. }) => stopped_by,
+                _ => None,
+            };
+            let (Ok(exit) | Err(exit)) = ran.unwrap_or_else(|| Ok(this.stopped(container, by)));
             this.uplink.tell(NodeNews::ContainerEnded(container, exit));
         });
         Ok(())

@@ -137,7 +137,9 @@ impl Node {
             NodeCommand::Grant { container, resources } => {
                 with(container.attempt, &|tenancy| tenancy.grant(container, resources));
             }
-            NodeCommand::Stop(container) => with(container.attempt, &|tenancy| tenancy.stop(container)),
+            NodeCommand::Stop { container, by } => {
+                with(container.attempt, &|tenancy| tenancy.stop(container, by.clone()))
+            }
             NodeCommand::TellMaster(attempt, message) => {
                 with(attempt, &|tenancy| tenancy.tell_master(&message))
             }

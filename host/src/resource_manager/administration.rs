@@ -66,7 +66,7 @@ impl ResourceManager {
 
     /// With no standby, the register has its own file.
     fn share(&self, state: &mut State, member: &Member) {
-        if self.has_standbys {
+        if self.etcd.is_some() {
             state.journal.write(|| records::member(member));
         }
     }

@@ -101,13 +101,18 @@ impl Application {
     }
 
     /// Takes one stretch of a node's output, and gives whether the node may forget it. `None` if none came.
-    pub async fn take_output(&self, from: &mut Reader) -> Result<Option<bool>> {
-        self.logs.restore().await?;
+    /// `check_sender` comes before each chunk, since a node may be given up while it is waited for.
+    pub async fn take_output(
+        &self,
+        from: &mut Reader,
+        check_sender: impl Fn() -> Result<()>,
+    ) -> Result<Option<bool>> {
         // One stretch goes to one stream of the submitter's, or a later part could arrive without an earlier.
-        let (mut log, mut live) = (self.logs.writer(), None::<Option<Live>>);
+        let (mut log, mut live) = (self.logs.writer().await, None::<Option<Live>>);
         loop {
             let Some(next) = from.next::<Option<(Audience, OutputChunk)>>().await? else { return Ok(None) };
             let Some((audience, chunk)) = next else { break };
+            check_sender()?;
             if audience != Audience::Submitter {
                 log.append(&chunk);
             }

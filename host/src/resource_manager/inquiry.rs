@@ -58,7 +58,8 @@ impl ResourceManager {
             self.audit.refused(who, "use HTTP", &reason);
             reason
         };
-        self.gate.refusal(who).map_or(Ok(()), |reason| Err(TurnedAway::ForGood(noted(reason))))?;
+        let refusal = self.gate.refusal(who).or_else(|| self.register.lock().refusal(who));
+        refusal.map_or(Ok(()), |reason| Err(TurnedAway::ForGood(noted(reason))))?;
         self.throttle.count_request(who).map_err(|reason| TurnedAway::ForNow(noted(reason.to_string())))
     }
 

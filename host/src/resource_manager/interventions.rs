@@ -46,7 +46,7 @@ impl ResourceManager {
             self.audit.done(who, &format!("kill {id} of {}", application.user));
         }
         let mut state = self.state.lock();
-        state.command(&container.node, NodeCommand::Stop(id));
+        state.command(&container.node, NodeCommand::Stop { container: id, by: Some(who.to_string()) });
         self.carry_out(&mut state);
         Ok(true)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use nmhost_scheduler::{Scheduler, Time};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -168,7 +168,7 @@ impl ResourceManager {
     }
 
     fn begin_term(&self, records: Records) -> Result<Term> {
-        let Records { scheduler, mut particulars, mut belongings, members } = records;
+        let Records { scheduler, mut particulars, mut belongings, mut members } = records;
         // It may have been edited while another led.
         let file = self.queue_file.as_deref().map(QueueFile::read).transpose();
         let file = file
@@ -179,7 +179,9 @@ impl ResourceManager {
             file.map_or_else(|| self.read(|scheduler| scheduler.policy().clone()), |file| file.policy);
         let scheduler = Scheduler::recover(self.clock.now(), policy, scheduler);
         let started_at = scheduler.started_at();
-        let staging = Arc::new(Staging::new(&self.dir, started_at, self.shelf.clone())?);
+        let unusable = || format!("cannot use the state folder {}", self.dir.display());
+        let staging =
+            Arc::new(Staging::new(&self.dir, started_at, self.shelf.clone()).with_context(unusable)?);
         let term = Term {
             started_at,
             ended: CancellationToken::new(),
@@ -200,30 +202,30 @@ impl ResourceManager {
         // These were being added or removed when the term before ended.
         particulars.into_keys().for_each(|id| state.journal.write(|| records::particulars(id, None)));
         belongings.into_keys().for_each(|id| state.journal.write(|| records::belongings(id, None)));
-        self.remove_logs_except(|id| state.applications.contains_key(&id))?;
+        self.remove_logs_except(|id| state.applications.contains_key(&id)).with_context(unusable)?;
 
         let mut register = self.register.lock();
-        if self.has_standbys {
-            let own = Register::open(Some(self.dir.join(super::IDENTITIES_FILE)))?;
-            let is_first = members.is_empty();
-            *register = Register::of(if is_first { own.all_members().into() } else { members });
-            register
-                .all_members()
-                .iter()
-                .filter(|_| is_first)
-                .for_each(|member| state.journal.write(|| records::member(member)));
+        if self.etcd.is_some() {
+            if members.is_empty() {
+                // It may have served alone before.
+                members = Register::open(Some(self.dir.join(super::IDENTITIES_FILE)))?.into_members();
+                members.iter().for_each(|member| state.journal.write(|| records::member(member)));
+            }
+            *register = Register::of(members);
         }
         self.gate.set(register.revocations());
         let (count, nodes) = (state.belongings.len(), state.scheduler.awaited().count());
-        tracing::info!(
-            "this ResourceManager leads, with {count} unfinished applications and {nodes} nodes to return"
-        );
 
         let mut current = self.state.lock();
         *current = state;
         self.carry_out(&mut current);
         let (standing, leading) = (self.standing.clone(), Standing::Leading(term.clone()));
-        current.journal.then(move || drop(standing.send_replace(leading)));
+        current.journal.then(move || {
+            tracing::info!(
+                "this ResourceManager leads; unfinished applications: {count}, nodes to return: {nodes}"
+            );
+            standing.send_replace(leading);
+        });
         self.carry_out(&mut current);
         current.applications.values().for_each(|application| self.await_submitter(application, &term));
         Ok(term)

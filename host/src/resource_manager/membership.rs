@@ -131,14 +131,14 @@ impl ResourceManager {
         reader: &mut Reader,
     ) -> Result<()> {
         let application = self.application(application)?;
+        let check_sender = || {
+            let state = self.state.lock();
+            let is_linked = state.links.get(&node).is_some_and(|link| link.incarnation == incarnation);
+            ensure!(is_linked || state.scheduler.awaits(&node, incarnation), "node {node} was given up");
+            Ok(())
+        };
         loop {
-            let is_member = {
-                let state = self.state.lock();
-                state.links.get(&node).is_some_and(|link| link.incarnation == incarnation)
-                    || state.scheduler.awaits(&node, incarnation)
-            };
-            ensure!(is_member, "node {node} was given up");
-            let Some(secured) = application.take_output(reader).await? else { return Ok(()) };
+            let Some(secured) = application.take_output(reader, check_sender).await? else { return Ok(()) };
             ensure!(self.is_in_office(), "this ResourceManager no longer leads");
             writer.reply(&secured).await?;
         }

@@ -30,7 +30,7 @@ mod store;
 mod submission;
 mod throttle;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
@@ -74,6 +74,14 @@ pub struct ResourceManagerConfig {
     pub standbys: Option<Standbys>,
 }
 
+impl ResourceManagerConfig {
+    /// A local master's, on a free loopback port.
+    pub fn local(dir: PathBuf) -> Self {
+        let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
+        Self { binding, dir, web: None, web_certificate: None, queues: None, standbys: None }
+    }
+}
+
 /// What ResourceManagers that stand in for each other share.
 pub struct Standbys {
     pub etcd: Etcd,
@@ -102,7 +110,8 @@ pub struct ResourceManager {
     standing: watch::Sender<Standing>,
     /// By the clock. Until then, no other ResourceManager can lead.
     office_until: AtomicU64,
-    has_standbys: bool,
+    /// `None` with no standbys.
+    etcd: Option<Etcd>,
     dir: PathBuf,
     /// `None` for a local master.
     shelf: Option<Shelf>,
@@ -164,7 +173,7 @@ impl ResourceManager {
             clock,
             standing: watch::Sender::new(Standing::Starting),
             office_until: AtomicU64::new(0),
-            has_standbys: etcd.is_some(),
+            etcd: etcd.clone(),
             dir: dir.clone(),
             shelf,
             has_writes: Notify::new(),
@@ -189,7 +198,7 @@ impl ResourceManager {
             bail!(reason);
         }
         let mut tasks = vec![tokio::spawn(net::serve(endpoint, this.clone()))];
-        tasks.extend(etcd.map(|etcd| tokio::spawn(this.clone().learn_addresses(etcd))));
+        tasks.extend(etcd.map(|_| tokio::spawn(this.clone().keep_learning_addresses())));
         tasks.extend(web.map(|_| tokio::spawn(this.clone().announce_expiries())));
         tasks.extend(site.map(|site| tokio::spawn(web::serve(site, this.clone()))));
         *this.tasks.lock() = tasks.into_iter().map(AbortOnDropHandle::new).collect();

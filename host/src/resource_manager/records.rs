@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nmhost_protocol::{ApplicationId, wire};
 use nmhost_scheduler::{Change, Saved};
 
 use super::application::{Belongings, Particulars};
 use super::store::Write;
+use crate::files::check_version;
 use crate::trust::Member;
 
 const VERSION: u32 = 1;
@@ -50,10 +51,7 @@ impl Records {
     pub fn read(stored: Vec<(String, Vec<u8>)>) -> Result<Self> {
         if let Some((_, value)) = stored.iter().find(|(key, _)| key == "version") {
             let found: u32 = wire::decode(value).context("the stored version is damaged")?;
-            ensure!(
-                found <= VERSION,
-                "the stored state has version {found}, and this nmhost reads up to {VERSION}; upgrade nmhost"
-            );
+            check_version(found, VERSION).context("cannot use the stored state")?;
         }
         let mut records = Self::default();
         for (key, value) in stored {
@@ -81,7 +79,7 @@ mod tests {
     #[test]
     fn a_newer_or_damaged_store_is_refused() {
         let refusal =
-            |key: &str, value| Records::read(vec![(key.into(), value)]).err().map(|it| it.to_string());
+            |key: &str, value| Records::read(vec![(key.into(), value)]).err().map(|it| format!("{it:#}"));
         assert_eq!(refusal("version", wire::encode(&VERSION)), None);
         assert!(refusal("version", wire::encode(&(VERSION + 1))).unwrap().contains("upgrade nmhost"));
         assert!(refusal("scheduler/term", vec![1]).unwrap().contains("\"scheduler/term\" is damaged"));

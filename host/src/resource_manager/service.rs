@@ -109,6 +109,7 @@ impl ResourceManager {
         reader: &mut Reader,
     ) -> Result<()> {
         use Role::{Admin, Node, User};
+        self.register.lock().refusal(who).map_or(Ok(()), |refusal| Err(Denied(refusal)))?;
         self.throttle.count_request(who)?;
         if needs_the_nodes(&request) {
             term.recovered.cancelled().await;
@@ -186,6 +187,8 @@ impl ResourceManager {
             }
 
             (RmRequest::Add(addition), Admin) => {
+                // The file must name a standby that has only just started.
+                self.learn_addresses().await;
                 let added = self.add(who, addition)?;
                 self.durable().await?;
                 writer.reply(&added).await
@@ -265,11 +268,11 @@ impl ResourceManager {
 
     pub async fn kill(&self, who: &Identity, id: ApplicationId) -> Result<(ApplicationReport, bool)> {
         let application = self.open_to(who, id, Right::Modify)?;
-        if application.user != who.name {
+        let undecided = application.reports().borrow().exit.is_none();
+        if undecided && application.user != who.name {
             self.audit.done(who, &format!("kill {id} of {}", application.user));
         }
         let exit = Exit::new(Cause::Killed, format!("it was killed by {who}"));
-        let undecided = application.reports().borrow().exit.is_none();
         self.handle_event(Event::End(id, exit));
         application.hurry();
         // One may be allowed to kill what one may not read.

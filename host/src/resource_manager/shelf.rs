@@ -53,7 +53,9 @@ impl Shelf {
             Self::Own(dir) | Self::Shared(dir) => {
                 create(dir.join(name), move |path| File::create(path)?.write_all(&bytes)).await
             }
-            Self::S3(store, prefix) => Ok(store.put(&key(prefix, name), bytes.into()).await.map(drop)?),
+            Self::S3(store, prefix) => {
+                store.put(&key(prefix, name), bytes.into()).await.map(drop).map_err(once)
+            }
         }
     }
 
@@ -105,7 +107,8 @@ impl Shelf {
                 objects
                     .map_ok(|object| object.location.filename().unwrap_or_default().to_owned())
                     .try_collect()
-                    .await?
+                    .await
+                    .map_err(once)?
             }
         };
         names.sort();
@@ -131,6 +134,11 @@ impl Shelf {
             }
         }
     }
+}
+
+/// Its text has its causes in it already.
+fn once(error: object_store::Error) -> anyhow::Error {
+    anyhow!("{error}")
 }
 
 fn key(prefix: &str, name: &str) -> object_store::path::Path {

@@ -68,15 +68,20 @@ pub async fn agree_on_shelf(
 }
 
 impl ResourceManager {
-    pub(super) async fn learn_addresses(self: Arc<Self>, etcd: Etcd) {
+    pub(super) async fn keep_learning_addresses(self: Arc<Self>) {
         loop {
             tokio::time::sleep(ROLL_CALL).await;
-            // That etcd is away is logged by whoever campaigns.
-            if let Ok(addresses) = etcd.addresses().await
-                && let Err(error) = self.set_addresses(addresses)
-            {
-                tracing::warn!("{error:#}");
-            }
+            self.learn_addresses().await;
+        }
+    }
+
+    pub(super) async fn learn_addresses(&self) {
+        // That etcd is away is logged by whoever campaigns.
+        if let Some(etcd) = &self.etcd
+            && let Ok(addresses) = etcd.addresses().await
+            && let Err(error) = self.set_addresses(addresses)
+        {
+            tracing::warn!("{error:#}");
         }
     }
 }

@@ -148,7 +148,9 @@ impl ResourceManager {
                 Action::Grant { node, container, resources } => {
                     state.command(&node, NodeCommand::Grant { container, resources });
                 }
-                Action::Stop { node, container } => state.command(&node, NodeCommand::Stop(container)),
+                Action::Stop { node, container } => {
+                    state.command(&node, NodeCommand::Stop { container, by: None })
+                }
                 Action::CloseAttempt { node, attempt, .. } => {
                     state.command(&node, NodeCommand::CloseAttempt(attempt))
                 }

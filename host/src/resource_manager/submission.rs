@@ -103,7 +103,7 @@ impl ResourceManager {
         let particulars = Particulars::of(&belongings.spec, token);
         let encoded = [wire::encode(&particulars), wire::encode(&belongings)];
         ensure!(
-            !self.has_standbys || encoded.iter().all(|record| record.len() <= Etcd::MAX_RECORD),
+            self.etcd.is_none() || encoded.iter().all(|record| record.len() <= Etcd::MAX_RECORD),
             "the arguments, variables and settings are over the {} that etcd keeps of them; send data with --files",
             Size(Etcd::MAX_RECORD as u64)
         );

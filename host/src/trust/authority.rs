@@ -12,8 +12,8 @@ use super::{Credentials, Identity};
 use crate::files;
 
 const VERSION: u32 = 1;
-const LIFETIME: Duration = Duration::days(10 * 365);
-/// Certificates start in the past, so that a machine whose clock is behind accepts a new one.
+const WEB_LIFETIME: Duration = Duration::days(10 * 365);
+/// That certificate starts in the past, so that a machine whose clock is behind accepts a new one.
 const CLOCK_SKEW: Duration = Duration::days(1);
 
 /// The cluster's own certificate authority.
@@ -63,6 +63,8 @@ impl Authority {
         parameters.subject_alt_names = CertificateParams::new(hosts)?.subject_alt_names;
         parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         parameters.use_authority_key_identifier_extension = true;
+        parameters.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
+        parameters.not_after = OffsetDateTime::now_utc() + WEB_LIFETIME;
         self.sign(&parameters, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
     }
 
@@ -96,10 +98,9 @@ impl Authority {
     }
 }
 
+/// The dates stay rcgen's, 1975 to 4096. An identity ends by its own expiry, which a daemon can explain.
 fn parameters(name: &str) -> CertificateParams {
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name.push(DnType::CommonName, name);
-    parameters.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
-    parameters.not_after = OffsetDateTime::now_utc() + LIFETIME;
     parameters
 }

@@ -14,6 +14,7 @@ const VERSION: u32 = 1;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Register {
     version: u32,
+    /// Sorted by name.
     members: Vec<Member>,
     /// `None` for a local master, and when etcd keeps the members.
     #[serde(skip)]
@@ -38,9 +39,9 @@ impl Register {
         let Some(existing) = path.as_ref().filter(|path| path.exists()) else {
             return Ok(Self { version: VERSION, members: Vec::new(), path });
         };
-        let read = files::read_toml(existing, VERSION)
+        let Self { members, .. } = files::read_toml(existing, VERSION)
             .with_context(|| format!("cannot read {}", existing.display()))?;
-        Ok(Self { path, ..read })
+        Ok(Self { path, ..Self::of(members) })
     }
 
     pub fn of(mut members: Vec<Member>) -> Self {
@@ -48,8 +49,22 @@ impl Register {
         Self { version: VERSION, members, path: None }
     }
 
-    pub fn all_members(&self) -> &[Member] {
-        &self.members
+    pub fn into_members(self) -> Vec<Member> {
+        self.members
+    }
+
+    /// Refuses a file that is newer than this register, as after a restore, since it could not be revoked.
+    pub fn refusal(&self, who: &Identity) -> Option<String> {
+        let named = &self.members[self.members.partition_point(|member| member.name < who.name)..];
+        let mut named = named.iter().take_while(|member| member.name == who.name);
+        let is_known = (who.role != Role::User && *who == Identity::of(who.role))
+            || named.any(|member| member.role == who.role && who.generation <= member.generation);
+        (!is_known).then(|| {
+            format!(
+                "the cluster has no record of this cluster file of {who}, as after a restore from an older \
+                 backup; ask the administrator for a new one"
+            )
+        })
     }
 
     pub fn members(&self, role: Role) -> impl Iterator<Item = &Member> {

@@ -15,7 +15,7 @@ use super::{Authority, ClusterFile, Credentials, Identity, Member, Role};
 use crate::guest::{CompileLimits, start_runtime};
 use crate::limits::Limits;
 use crate::messages::{Addition, ApplicationSpec, AttemptRequest, NodeRequest, RmRequest, SubmitStep};
-use crate::net::{Binding, Endpoint, Lane, Reader, ask, request};
+use crate::net::{Endpoint, Lane, Reader, ask, request};
 use crate::node_manager::{NodeConfig, NodeManager};
 use crate::resource_manager::{ResourceManager, ResourceManagerConfig};
 
@@ -28,15 +28,8 @@ struct Cluster {
 impl Cluster {
     async fn start() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let binding = Binding { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None };
-        let config = ResourceManagerConfig {
-            binding: binding.clone(),
-            dir: dir.path().into(),
-            web: None,
-            web_certificate: None,
-            queues: None,
-            standbys: None,
-        };
+        let config = ResourceManagerConfig::local(dir.path().into());
+        let binding = config.binding.clone();
         let rm = ResourceManager::start(config).await.unwrap();
         let node = NodeManager::start(NodeConfig {
             cluster: rm.cluster_file(&Identity::of(Role::Node)).unwrap(),
@@ -52,7 +45,13 @@ impl Cluster {
             least_free_disk: None,
             runtime: start_runtime(dir.path().join("compiled"), CompileLimits::default()).unwrap(),
         });
-        Self { node: node.await.unwrap(), rm, _dir: dir }
+        let this = Self { node: node.await.unwrap(), rm, _dir: dir };
+        for name in ["ann", "bob", "eve"] {
+            let add = Addition { role: Role::User, name: Some(name.into()), groups: None, lifetime: None };
+            let admin = Identity::of(Role::Admin);
+            assert_eq!(this.refusal(&admin, Role::ResourceManager, &RmRequest::Add(add)).await, "");
+        }
+        this
     }
 
     fn credentials(&self, identity: &Identity) -> Credentials {

@@ -24,17 +24,27 @@ fn program() -> Option<PathBuf> {
 
 impl Etcd {
     pub fn start() -> Option<Self> {
-        let (mut command, dir) = (Command::new(program()?), tempfile::tempdir().unwrap());
-        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [url, peer] = free.map(|listener| format!("http://{}", listener.local_addr().unwrap()));
-        command.current_dir(dir.path()).env_clear().args(["--data-dir", "data"]);
-        command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-        command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
-        command.args(["--initial-cluster", &format!("default={peer}")]);
-        command.stdout(Stdio::null()).stderr(fs::File::create(dir.path().join("log")).unwrap());
-        let mut etcd = Self { url, process: command.spawn().unwrap(), command, dir };
-        etcd.await_ready();
-        Some(etcd)
+        Self::members().map(|[only]| only)
+    }
+
+    /// The members of one etcd.
+    pub fn members<const N: usize>() -> Option<[Self; N]> {
+        let program = program()?;
+        let free = [[(); 2]; N].map(|two| two.map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let urls = free.map(|two| two.map(|listener| format!("http://{}", listener.local_addr().unwrap())));
+        let all = Vec::from_iter(urls.iter().enumerate().map(|(name, [_, peer])| format!("{name}={peer}")));
+        let mut members = std::array::from_fn(|name| {
+            let ([url, peer], dir) = (&urls[name], tempfile::tempdir().unwrap());
+            let mut command = Command::new(&program);
+            command.current_dir(dir.path()).env_clear().args(["--data-dir", "data"]);
+            command.args(["--listen-client-urls", url, "--advertise-client-urls", url]);
+            command.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
+            command.args(["--name", &name.to_string(), "--initial-cluster", &all.join(",")]);
+            command.stdout(Stdio::null()).stderr(fs::File::create(dir.path().join("log")).unwrap());
+            Self { url: url.clone(), process: command.spawn().unwrap(), command, dir }
+        });
+        members.iter_mut().for_each(Self::await_ready);
+        Some(members)
     }
 
     pub fn kill(&mut self) {

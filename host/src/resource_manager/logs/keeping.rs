@@ -4,15 +4,17 @@
 //! that. With standbys, each new stretch goes on the shelf, and a later term makes the files from those.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use nmhost_protocol::{ApplicationId, wire};
 use serde::{Deserialize, Serialize};
 
-use super::{HEADER, LogFile, Logs};
+use super::{HEADER, LogFile, LogWriter, Logs};
+use crate::files::{check_version, create_private_dir};
 use crate::messages::Seen;
 use crate::resource_manager::ResourceManager;
 use crate::resource_manager::leadership::Term;
@@ -21,6 +23,8 @@ use crate::resource_manager::shelf::Shelf;
 const VERSION: u32 = 1;
 const FOLDER: &str = "logs";
 const READS_AT_ONCE: usize = 16;
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -28,6 +32,20 @@ struct Mark {
     /// For each file, its length and whether it still grows.
     files: [(u64, bool); 2],
     seen: Seen,
+    has_gap: bool,
+}
+
+/// All that a mark of any version is sure to have.
+#[derive(Deserialize)]
+struct AnyMark {
+    version: u32,
+}
+
+/// Refuses the start of a log or a stretch of a newer version. A damaged one passes.
+fn check_header(start: &[u8]) -> Result<()> {
+    let line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let version = str::from_utf8(line).ok().and_then(|line| line.strip_prefix("nmhost log ")?.parse().ok());
+    version.map_or(Ok(()), |version| check_version(version, VERSION))
 }
 
 impl Logs {
@@ -50,12 +68,24 @@ impl Logs {
     pub async fn secure(&self) {
         let secured = match &self.shelf {
             Some(shelf) if shelf.is_shared() => self.shelve(shelf).await,
-            Some(_) => self.mark().map_err(Into::into),
-            None => Ok(()),
+            Some(_) if self.intake.lock().has_grown => self.patiently(|| async { Ok(self.mark()?) }).await,
+            _ => Ok(()),
         };
         if let Err(error) = secured {
             tracing::warn!("the log of {} will not outlive this ResourceManager: {error:#}", self.id);
         }
+    }
+
+    /// A disk may soon have room again, or a store be back. Meanwhile nodes keep what they have sent, and
+    /// containers that write wait, so each outage is waited for only once.
+    pub(super) async fn patiently<F: Future<Output = Result<()>>>(&self, act: impl Fn() -> F) -> Result<()> {
+        let mut patience = self.patience.lock().await;
+        while let Err(error) = act().await {
+            *patience = patience.checked_sub(RETRY).ok_or(error)?;
+            tokio::time::sleep(RETRY).await;
+        }
+        *patience = PATIENCE;
+        Ok(())
     }
 
     pub async fn remove(&self) {
@@ -80,14 +110,14 @@ impl Logs {
 
     fn mark(&self) -> io::Result<()> {
         let mut intake = self.intake.lock();
-        if !std::mem::take(&mut intake.has_grown) {
-            return Ok(());
-        }
         let files = [&self.output, &self.events].map(|file| (*file.length.borrow(), *file.growing.lock()));
-        let mark = wire::encode(&Mark { version: VERSION, files, seen: intake.seen.clone() });
+        let (seen, has_gap) = (intake.seen.clone(), intake.has_gap);
+        let mark = wire::encode(&Mark { version: VERSION, files, seen, has_gap });
         // Each is at least as long as the one before.
         let path = self.output.path.with_extension("mark");
-        File::options().write(true).create(true).truncate(false).open(path)?.write_all_at(&mark, 0)
+        File::options().write(true).create(true).truncate(false).open(path)?.write_all_at(&mark, 0)?;
+        intake.has_grown = false;
+        Ok(())
     }
 
     fn cut_back(&self) -> Result<()> {
@@ -95,17 +125,25 @@ impl Logs {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             read => read?,
         };
+        if let Ok(AnyMark { version }) = wire::decode(&bytes) {
+            check_version(version, VERSION)?;
+        }
+        if let Ok(file) = File::open(&self.output.path) {
+            let mut start = Vec::new();
+            file.take(2 * HEADER.len() as u64).read_to_end(&mut start)?;
+            check_header(&start)?;
+        }
         // None was written, or the power failed before it reached the disk.
-        let Ok(Mark { version, files, seen }) = wire::decode(&bytes) else {
+        let Ok(Mark { files: [output, events], seen, has_gap, .. }) = wire::decode(&bytes) else {
             self.remove_files();
             return Ok(());
         };
-        ensure!(version <= VERSION, "it has version {version}; upgrade nmhost");
-        self.intake.lock().seen = seen;
-        [&self.output, &self.events]
-            .into_iter()
-            .zip(files)
-            .try_for_each(|(file, (length, growing))| file.cut_back(length, growing))
+        self.events.cut_back(events)?;
+        let is_whole = self.output.cut_back(output)?;
+        let mut intake = self.intake.lock();
+        intake.seen = seen;
+        intake.has_gap |= has_gap || !is_whole;
+        Ok(())
     }
 
     async fn shelve(&self, shelf: &Shelf) -> Result<()> {
@@ -130,12 +168,13 @@ impl Logs {
             self.remove_files();
         }
         let reads = Vec::from_iter(shelf.list(&self.folder()).await?.into_iter().map(|name| shelf.get(name)));
-        let (mut stretches, mut writer) = (stream::iter(reads).buffered(READS_AT_ONCE), self.writer());
+        let (mut stretches, mut writer) = (stream::iter(reads).buffered(READS_AT_ONCE), LogWriter::of(self));
         while let Some(stretch) = stretches.try_next().await? {
+            check_header(&stretch)?;
             // One that was cut short was never confirmed, and so came again.
             let mut frames = stretch.strip_prefix(HEADER).unwrap_or_default();
             while let Some(chunk) = wire::take_frame(&mut frames).and_then(|frame| wire::decode(frame).ok()) {
-                writer.append(&chunk);
+                writer.enter(&chunk);
             }
             self.intake.lock().unshelved.clear();
         }
@@ -144,9 +183,10 @@ impl Logs {
 }
 
 impl LogFile {
-    fn cut_back(&self, mut length: u64, growing: bool) -> Result<()> {
+    /// Gives whether all that was marked is there.
+    fn cut_back(&self, (marked, growing): (u64, bool)) -> Result<bool> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&self.path)?;
-        let found = file.metadata()?.len();
+        let (found, mut length) = (file.metadata()?.len(), marked);
         if found < length {
             // The power failed. What is left ends with its last whole frame.
             let (mut end, mut size) = (self.header.len() as u64, [0; 4]);
@@ -160,7 +200,7 @@ impl LogFile {
         file.set_len(length)?;
         self.length.send_replace(length);
         *self.growing.lock() = growing;
-        Ok(())
+        Ok(length == marked)
     }
 }
 
@@ -173,7 +213,7 @@ impl ResourceManager {
         &self,
         is_known: impl Fn(ApplicationId) -> bool,
     ) -> io::Result<()> {
-        crate::files::create_private_dir(&self.dir.join(FOLDER))?;
+        create_private_dir(&self.dir.join(FOLDER))?;
         for entry in fs::read_dir(self.dir.join(FOLDER))? {
             let path = entry?.path();
             if path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).is_some_and(|id| !is_known(id)) {

@@ -8,10 +8,11 @@ use std::fs::File;
 use std::io::{self, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nmhost_protocol::units::{GIB, Size};
-use nmhost_protocol::{ApplicationId, wire};
+use nmhost_protocol::{ApplicationId, ContainerId, wire};
 use nmhost_scheduler::{ApplicationReport, Time};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, BufReader};
@@ -19,7 +20,7 @@ use tokio::sync::{OnceCell, watch};
 
 use super::Extent;
 use super::shelf::Shelf;
-use crate::messages::{LogStream, OutputChunk, Seen, Update};
+use crate::messages::{LogStream, OutputChunk, Seen, Stamp, Update};
 use crate::net::Writer;
 
 /// It names the format's version.
@@ -39,12 +40,16 @@ pub struct Logs {
     intake: Mutex<Intake>,
     /// How many this term has put on the shelf.
     stretches: tokio::sync::Mutex<u64>,
+    /// How much longer a disk or a store that fails is waited for.
+    patience: tokio::sync::Mutex<Duration>,
 }
 
 #[derive(Default)]
 struct Intake {
     seen: Seen,
     has_grown: bool,
+    /// Whether some output could not be kept, which every reader is then told.
+    has_gap: bool,
     unshelved: Vec<u8>,
 }
 
@@ -83,12 +88,18 @@ impl Logs {
             restored,
             intake: Mutex::default(),
             stretches: Default::default(),
+            patience: keeping::PATIENCE.into(),
         }
     }
 
-    /// Only once the log has been restored.
-    pub fn writer(&self) -> LogWriter<'_> {
-        LogWriter { logs: self, output: None, events: None }
+    /// A log that cannot be restored must not keep output from the submitter, so this does not fail.
+    pub async fn writer(&self) -> LogWriter<'_> {
+        if !self.restored.initialized()
+            && let Err(error) = self.patiently(|| self.restore()).await
+        {
+            tracing::warn!("{error:#}");
+        }
+        LogWriter::of(self)
     }
 
     /// Of the output, and of the events. Only once the log has been restored.
@@ -159,9 +170,11 @@ impl Logs {
                 file.seek(SeekFrom::Start(offset)).await?;
                 let mut file = BufReader::with_capacity(256 << 10, file);
                 while offset < end {
-                    let mut frame = vec![0; file.read_u32_le().await? as usize];
+                    let size = file.read_u32_le().await?;
+                    offset += 4 + u64::from(size);
+                    ensure!(offset <= end, "the log of {} is damaged", self.id);
+                    let mut frame = vec![0; size as usize];
                     file.read_exact(&mut frame).await?;
-                    offset += 4 + frame.len() as u64;
                     let chunk: OutputChunk = wire::decode(&frame)?;
                     if chunk.foreground || !foreground_only {
                         to.reply(&Update::Output(chunk)).await?;
@@ -169,6 +182,9 @@ impl Logs {
                 }
             }
             if !follow || report.finished_at.is_some() {
+                if self.intake.lock().has_gap {
+                    to.reply(&Update::Output(gap_notice(&report))).await?;
+                }
                 return to.reply(&Update::Report(Box::new(report))).await;
             }
             if with_news && told.as_ref() != Some(&report) {
@@ -183,9 +199,33 @@ impl Logs {
     }
 }
 
-impl LogWriter<'_> {
-    /// Skips a chunk that it has had before.
+fn gap_notice(report: &ApplicationReport) -> OutputChunk {
+    let text =
+        "[nmhost could not keep all of this output, since the ResourceManager's disk or store failed]\n";
+    OutputChunk {
+        container: ContainerId { attempt: report.attempt, epoch: 0, number: 1 },
+        stream: LogStream::Stderr,
+        foreground: true,
+        bytes: text.as_bytes().to_vec().into(),
+        stamp: Stamp(0, 1),
+    }
+}
+
+impl<'a> LogWriter<'a> {
+    fn of(logs: &'a Logs) -> Self {
+        Self { logs, output: None, events: None }
+    }
+
     pub fn append(&mut self, chunk: &OutputChunk) {
+        if self.logs.restored.initialized() {
+            self.enter(chunk);
+        } else {
+            self.logs.intake.lock().has_gap = true;
+        }
+    }
+
+    /// Skips a chunk that it has had before.
+    fn enter(&mut self, chunk: &OutputChunk) {
         let mut intake = self.logs.intake.lock();
         if !intake.seen.is_new(chunk) {
             return;
@@ -199,7 +239,8 @@ impl LogWriter<'_> {
             wire::encode_frame(chunk, &mut intake.unshelved);
         }
         if chunk.stream == LogStream::Events {
-            return self.logs.events.append(&mut self.events, &chunk.bytes, true);
+            self.logs.events.append(&mut self.events, &chunk.bytes, true);
+            return;
         }
         let (file, mut frame) = (&self.logs.output, Vec::new());
         let fits = *file.length.borrow() + chunk.bytes.len() as u64 <= MAX_BYTES;
@@ -210,19 +251,22 @@ impl LogWriter<'_> {
             let mark = OutputChunk { stream: LogStream::Stderr, bytes: mark.into_bytes().into(), ..*chunk };
             wire::encode_frame(&mark, &mut frame);
         }
-        file.append(&mut self.output, &frame, fits);
+        intake.has_gap |= !file.append(&mut self.output, &frame, fits);
     }
 }
 
 impl LogFile {
-    fn append(&self, open: &mut Option<File>, entry: &[u8], more_may_follow: bool) {
+    /// Gives `false` if a write has failed.
+    fn append(&self, open: &mut Option<File>, entry: &[u8], more_may_follow: bool) -> bool {
         let mut growing = self.growing.lock();
-        if *growing {
-            let written = self.write(open, entry);
-            let written =
-                written.inspect_err(|error| tracing::warn!("{} ends early: {error}", self.path.display()));
-            *growing = more_may_follow && written.is_ok();
+        if !*growing {
+            return true;
         }
+        let written = self.write(open, entry);
+        let written =
+            written.inspect_err(|error| tracing::warn!("{} ends early: {error}", self.path.display()));
+        *growing = more_may_follow && written.is_ok();
+        written.is_ok()
     }
 
     fn write(&self, open: &mut Option<File>, entry: &[u8]) -> io::Result<()> {

@@ -40,7 +40,7 @@ pub struct EtcdOptions {
 pub struct Etcd {
     http: reqwest::Client,
     urls: Arc<[Url]>,
-    /// Moves on at each failure.
+    /// Moves on at each failure, and never back at a late one.
     turn: Arc<AtomicUsize>,
     prefix: String,
 }
@@ -128,7 +128,7 @@ impl Etcd {
             Ok(answer)
         };
         let answer = call.await.with_context(|| format!("cannot use etcd at {url}"));
-        answer.inspect_err(|_| self.turn.store(turn + 1, Ordering::Relaxed))
+        answer.inspect_err(|_| _ = self.turn.fetch_max(turn + 1, Ordering::Relaxed))
     }
 
     /// For what is safe to repeat: tries each member.

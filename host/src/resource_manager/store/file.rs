@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use redb::{Database, ReadableTable, TableDefinition};
+use redb::{Database, DatabaseError, ReadableTable, StorageError, TableDefinition};
 use tokio::task::spawn_blocking;
 
 use super::{Store, Tenure, Write};
@@ -30,19 +30,27 @@ impl Store for FileStore {
     /// The state folder's lock keeps others out.
     async fn campaign(&self) -> Result<Option<Box<dyn Tenure>>> {
         let path = self.0.clone();
-        let open = move || -> Result<Database> {
+        let open = move || -> Result<Database, DatabaseError> {
             // It holds tenants' secrets.
             File::options().append(true).create(true).mode(0o600).open(&path)?;
-            Ok(Database::builder().set_cache_size(CACHE_BYTES).create(path)?)
+            Database::builder().set_cache_size(CACHE_BYTES).create(path)
         };
-        let database =
-            spawn_blocking(open).await.unwrap_or_else(|panic| Err(panic.into())).with_context(|| {
-                format!(
-                    "cannot open {}; restore it, or remove it to forget every application",
-                    self.0.display()
-                )
-            })?;
+        let cannot_open = format!("cannot open {}", self.0.display());
+        let damaged = format!("{cannot_open}; restore it, or remove it to forget every application");
+        let database = match spawn_blocking(open).await.context(damaged.clone())? {
+            Ok(database) => database,
+            Err(error) if will_pass(&error) => return Err(error).context(cannot_open),
+            Err(error) => return Err(error).context(damaged),
+        };
         Ok(Some(Box::new(Open { database: Arc::new(database), path: self.0.clone() })))
+    }
+}
+
+/// Whether the file may well be whole, as on a full disk, or while the last term's commit is still under way.
+fn will_pass(error: &DatabaseError) -> bool {
+    match error {
+        DatabaseError::Storage(StorageError::Io(error)) => error.raw_os_error().is_some(),
+        error => matches!(error, DatabaseError::DatabaseAlreadyOpen),
     }
 }
 
