@@ -12,6 +12,7 @@ mod confinement;
 mod daemons;
 mod docs;
 mod failures;
+mod fixtures;
 mod folders;
 mod hostile_masters;
 mod jobs;

@@ -6,6 +6,8 @@ mod node;
 mod output;
 mod resource_manager;
 mod spec;
+#[cfg(test)]
+mod tests;
 
 pub use node::*;
 pub use output::*;

@@ -7,6 +7,7 @@ mod lineage;
 mod operators;
 mod sharing;
 
+use std::collections::BTreeMap;
 use std::io::BufRead;
 use std::time::Duration;
 use std::{env, fs, io, thread};
@@ -69,6 +70,10 @@ fn main() -> Result {
                 line
             });
             checked.save_as_text_file(Output::from(output).overwrite())?;
+        }
+        ["print-objects", path] => {
+            type Item = (i64, Option<f64>, std::result::Result<Duration, String>, BTreeMap<char, Vec<bool>>);
+            sc.object_file::<Item>(path).collect()?.iter().for_each(|item| println!("{item:?}"));
         }
         ["shout"] => {
             println!("reading");
