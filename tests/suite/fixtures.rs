@@ -131,7 +131,7 @@ fn goes_on_from(cluster: &mut Cluster, folder: &Path) {
         cluster.add_node(NODE);
     }
     wait("queued").success().prints(COUNTS);
-    ann.shell("--key monday", "echo twin").run().success().prints(COUNTS);
+    ann.command("example --deploy-mode cluster --key monday pi").run().success().prints(COUNTS);
 }
 
 #[test]
