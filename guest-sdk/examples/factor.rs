@@ -10,7 +10,7 @@ use std::error::Error;
 use nmhost_sdk::framework::{ApplicationMaster, Cause, Event, Exit, Launch, Resources};
 
 const WORKERS: u64 = 4;
-const SIZE: Resources = Resources { memory: 16 << 20, cores: 1 };
+const SIZE: Resources = Resources::new(16 << 20, 1);
 const NOT_FOUND: i32 = 3;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -32,17 +32,15 @@ fn lead(master: &mut ApplicationMaster, number: u64) -> Result<Exit, Box<dyn Err
         match master.next_event()? {
             Event::Granted(grant) => {
                 // With no module named, the container runs this one.
-                let launch = Launch {
-                    args: vec![number.to_string()],
-                    env: vec![("FACTOR_WORKER".into(), started.to_string())],
-                    foreground: true,
-                    ..Launch::default()
-                };
+                let launch = Launch::default()
+                    .args([number.to_string()])
+                    .env("FACTOR_WORKER", started.to_string())
+                    .foreground();
                 master.start(&grant, launch)?;
                 running.insert(grant.container);
                 started += 1;
             }
-            Event::Completed { container, exit } => {
+            Event::Completed { container, exit, .. } => {
                 running.remove(&container);
                 if exit.code != NOT_FOUND {
                     // A factor or a failure: either way the rest are not needed.
@@ -56,7 +54,7 @@ fn lead(master: &mut ApplicationMaster, number: u64) -> Result<Exit, Box<dyn Err
             _ => {}
         }
     }
-    Ok(Exit { message: format!("{number} has no factors"), ..Exit::with_code(1) })
+    Ok(Exit::with_code(1).with_message(format!("{number} has no factors")))
 }
 
 fn search(number: u64, worker: u64) -> ! {

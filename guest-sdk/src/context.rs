@@ -49,6 +49,7 @@ impl SparkContext {
     }
 
     /// What `--class` was given. It needs no context, so a module of several jobs can choose one first.
+    /// A framework's master and containers have it too. A task has not, and uses what the driver found.
     pub fn class() -> Option<String> {
         crate::sys::describe().ok()?.settings.get(settings::CLASS).map(String::from)
     }

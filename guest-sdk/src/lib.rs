@@ -22,7 +22,7 @@
 //!
 //! To write an ApplicationMaster of your own, see [`framework`].
 
-#![warn(missing_docs)]
+#![deny(missing_docs, rustdoc::broken_intra_doc_links)]
 
 mod accumulator;
 mod blocks;
@@ -36,7 +36,6 @@ mod executor;
 mod exports;
 mod files;
 mod fork;
-#[allow(missing_docs)]
 pub mod framework;
 mod hash;
 mod heap;

@@ -61,7 +61,7 @@ fn executor_sizes() -> Result<()> {
 fn framework() -> Result<()> {
     use nmhost_sdk::framework::{ApplicationMaster, Cause, Event, Exit, Launch, Resources};
     if std::env::args().any(|argument| argument == "work") {
-        std::process::exit(7);
+        std::process::exit(if SparkContext::class().as_deref() == Some("seven") { 7 } else { 8 });
     }
     // SAMPLE: ApplicationMaster::register()
 }

@@ -39,8 +39,8 @@ fn every_sample_compiles_and_gives_the_right_answer() {
         let options = format!("--dir-rw . --env SAMPLE={name}");
         alice.submit(&options, &module).words(argument).run().success().prints(printed);
     }
-    // Its container exits with that.
-    alice.submit("--framework --env SAMPLE=framework", &module).run().exits_with(7);
+    // Its container exits with that, if it sees the class.
+    alice.submit("--framework --class seven --env SAMPLE=framework", &module).run().exits_with(7);
     for name in alice.submit("", &module).run().success().stdout.lines() {
         assert!(name == "framework" || EXPECTED.iter().any(|it| it.0 == name), "nothing checks {name}");
     }

@@ -195,7 +195,7 @@ pub struct Surroundings {
     pub node: Option<NodeId>,
     /// What this instance and its forks may use together.
     pub resources: Resources,
-    /// Empty except for drivers and masters, who tell others what they need.
+    /// Drivers and masters have all, and tell others what they need. Those have only `--class`.
     pub settings: Settings,
 }
 

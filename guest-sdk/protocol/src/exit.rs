@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 /// How a task, a container or an application ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
 pub struct Exit {
+    /// What ended it, which says whether to try again.
     pub cause: Cause,
     /// The code that a command ends with because of this.
     pub code: i32,
@@ -14,7 +16,9 @@ pub struct Exit {
     pub backtrace: String,
 }
 
+/// The kind of an [`Exit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
 pub enum Cause {
     /// The program returned, or exited with a code of its own.
     Exited,
@@ -22,6 +26,7 @@ pub enum Cause {
     Crashed,
     /// It passed a limit.
     Limit,
+    /// It ran out of time.
     TimedOut,
     /// A person or its ApplicationMaster ended it, or its application ended.
     Killed,
@@ -57,6 +62,18 @@ impl Exit {
         Self { code, ..Self::new(Cause::Exited, "") }
     }
 
+    /// A refusal of what the user typed, with the code 2.
+    pub fn bad_options(message: impl Into<String>) -> Self {
+        Self { code: 2, ..Self::new(Cause::Refused, message) }
+    }
+
+    /// The same ending, with this message.
+    #[must_use]
+    pub fn with_message(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
+    /// Whether the program ended by itself, with the code 0.
     pub fn is_success(&self) -> bool {
         self.cause == Cause::Exited && self.code == 0
     }

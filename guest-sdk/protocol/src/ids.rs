@@ -11,22 +11,27 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct ApplicationId {
     /// When the ResourceManager started, in milliseconds since 1970.
     pub cluster: u64,
+    /// Counts the applications since then, from 1.
     pub number: u32,
 }
 
 /// `appattempt_1700000000000_0001_000001`
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId {
+    /// What it is an attempt of.
     pub application: ApplicationId,
+    /// Counts from 1.
     pub number: u32,
 }
 
 /// `container_1700000000000_0001_01_000001`. The first of an attempt holds its ApplicationMaster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ContainerId {
+    /// Whose it is.
     pub attempt: AttemptId,
     /// How often the ResourceManager had restarted when it granted the container.
     pub epoch: u32,
+    /// Counts the containers of the attempt, from 1.
     pub number: u64,
 }
 
@@ -35,6 +40,7 @@ pub struct ContainerId {
 #[serde(transparent)]
 pub struct NodeId(Arc<str>);
 
+/// Text that is not the id that it should be.
 #[derive(Debug, thiserror::Error)]
 #[error("{text:?} is not an id like {example}")]
 pub struct BadId {
@@ -43,6 +49,7 @@ pub struct BadId {
 }
 
 impl ApplicationId {
+    /// Its attempt of this number.
     pub fn attempt(self, number: u32) -> AttemptId {
         AttemptId { application: self, number }
     }
@@ -96,14 +103,17 @@ impl ContainerId {
 }
 
 impl NodeId {
+    /// The node at this `host:port`.
     pub fn new(address: impl Into<Arc<str>>) -> Self {
         Self(address.into())
     }
 
+    /// Its `host:port`.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
+    /// Its address without the port.
     pub fn host(&self) -> &str {
         self.0.rsplit_once(':').map_or(&self.0, |(host, _)| host)
     }

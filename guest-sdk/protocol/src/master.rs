@@ -41,9 +41,12 @@ pub struct Ask {
 /// Where containers should be. The ResourceManager tries the hosts, then their racks and the named
 /// ones, then any node, and takes the first that has room now.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
+#[deny(missing_docs)]
 pub struct Locality {
     /// Node ids, or host names without a port.
     pub hosts: Vec<String>,
+    /// As nodes were given them with `--rack`.
     pub racks: Vec<String>,
     /// Wait for the named hosts and racks, and take nothing else.
     pub strict: bool,
@@ -89,13 +92,22 @@ pub enum FromResourceManager {
     },
 }
 
+/// Room on a node, which is held until its container completes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
+#[deny(missing_docs)]
 pub struct Grant {
+    /// Its name from now on.
     pub container: ContainerId,
+    /// The id of its [`Ask`], which the SDK keeps to itself.
+    #[doc(hidden)]
     pub ask: u32,
+    /// Where it is.
     pub node: NodeId,
+    /// That node's rack.
     #[serde(default)]
     pub rack: Arc<str>,
+    /// The size that was asked for.
     pub resources: Resources,
 }
 
@@ -120,8 +132,11 @@ pub enum FromNode {
 }
 
 /// What to run in a container. Its size comes from its grant, and its files, folders and basic
-/// environment from its application.
+/// environment from its application. By default it is `main` of the master's own module.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
+#[deny(missing_docs)]
+#[must_use]
 pub struct Launch {
     /// The name of a file that was submitted with the application. `None` is the master's module.
     pub module: Option<String>,
@@ -129,7 +144,38 @@ pub struct Launch {
     pub entry: Option<String>,
     /// Without the program's own name.
     pub args: Vec<String>,
+    /// Variables beyond the application's.
     pub env: Vec<(String, String)>,
     /// Whether its stdout and stderr are the submitting command's too, in whole lines.
     pub foreground: bool,
+}
+
+#[deny(missing_docs)]
+impl Launch {
+    /// Runs this module, which was submitted with `--files`.
+    pub fn module(self, name: impl Into<String>) -> Self {
+        Self { module: Some(name.into()), ..self }
+    }
+
+    /// Calls this exported function in place of `main`.
+    pub fn entry(self, name: impl Into<String>) -> Self {
+        Self { entry: Some(name.into()), ..self }
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds a variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sends its stdout and stderr to the submitting command too.
+    pub fn foreground(self) -> Self {
+        Self { foreground: true, ..self }
+    }
 }

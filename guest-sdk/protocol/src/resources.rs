@@ -7,13 +7,21 @@ use crate::units::Size;
 
 /// The size of a container or a node. Arithmetic saturates, since guests choose the numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
 pub struct Resources {
     /// In bytes.
     pub memory: u64,
+    /// How many of its tasks may run at once.
     pub cores: u32,
 }
 
 impl Resources {
+    /// So many bytes of memory, and so many cores.
+    pub const fn new(memory: u64, cores: u32) -> Self {
+        Self { memory, cores }
+    }
+
+    /// Whether `room` has at least as much of everything.
     pub fn fits_in(self, room: Self) -> bool {
         self.memory <= room.memory && self.cores <= room.cores
     }

@@ -69,26 +69,36 @@ pub const SHELL_MEMORY: &str = "spark.shell.memory";
 /// How often a failed shell container is run again.
 pub const SHELL_RETRIES: &str = "spark.shell.retries";
 
+/// What an application was submitted with, by key. Each reader gives `None` for a key that is not set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Settings(pub BTreeMap<String, String>);
 
+/// A setting whose value cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("the setting {key} is wrong: {problem}")]
+#[cfg_attr(target_family = "wasm", non_exhaustive)]
+#[deny(missing_docs)]
 pub struct BadSetting {
+    /// Which one.
     pub key: String,
+    /// What is wrong with its value.
     pub problem: String,
 }
 
+#[deny(missing_docs)]
 impl Settings {
+    /// Its text.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }
 
+    /// Changes this copy alone.
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.0.insert(key.into(), value.to_string());
     }
 
+    /// A number, or whatever else parses from text.
     pub fn number<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, BadSetting> {
         self.read(key, |text| text.trim().parse().map_err(|error| format!("{text:?}: {error}")))
     }
@@ -107,20 +117,24 @@ impl Settings {
             .collect()
     }
 
+    /// Where `spark.placement.hosts`, `.racks` and `.strict` want containers.
     pub fn locality(&self) -> Result<Locality, BadSetting> {
         let strict = self.flag(STRICT_PLACEMENT)?.unwrap_or(false);
         Ok(Locality { hosts: self.list(HOSTS), racks: self.list(RACKS), strict, avoid: Vec::new() })
     }
 
+    /// `true` or `false`, in any case.
     pub fn flag(&self, key: &str) -> Result<Option<bool>, BadSetting> {
         let parse = |text: &str| text.trim().to_ascii_lowercase().parse();
         self.read(key, |text| parse(text).map_err(|_| format!("{text:?} is neither true nor false")))
     }
 
+    /// The bytes in a size like `1.5g`. A number with no unit counts in `bare`.
     pub fn size(&self, key: &str, bare: u64) -> Result<Option<u64>, BadSetting> {
         self.read(key, |text| units::parse_size(text, bare))
     }
 
+    /// A time like `30s`. A number with no unit counts in `bare`.
     pub fn duration(&self, key: &str, bare: Duration) -> Result<Option<Duration>, BadSetting> {
         self.read(key, |text| units::parse_duration(text, bare))
     }

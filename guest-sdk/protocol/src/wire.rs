@@ -63,6 +63,31 @@ mod tests {
     }
 
     #[test]
+    fn a_later_hosts_answer_reads_without_what_is_new() {
+        use crate::abi::{Answer, ErrorKind, Event, Handle, HostError};
+
+        #[derive(Serialize)]
+        enum Kind {
+            Invented,
+        }
+        #[derive(Serialize)]
+        struct Error {
+            kind: Kind,
+            message: &'static str,
+            added: Old,
+        }
+        #[derive(Serialize)]
+        enum Later {
+            Done { added: Vec<u8>, operation: u32, answer: Result<(), Error> },
+        }
+        let error = Error { kind: Kind::Invented, message: "why", added: Old { kept: 1 } };
+        let bytes = encode(&Later::Done { added: vec![1], operation: 7, answer: Err(error) });
+        let answer: Answer = Err(HostError::new(ErrorKind::Unknown, "why"));
+        assert_eq!(decode::<Event>(&bytes).unwrap(), Event::Done { operation: Handle(7), answer });
+        assert_eq!(decode::<crate::Cause>(&encode(&Kind::Invented)).unwrap(), crate::Cause::Unknown);
+    }
+
+    #[test]
     fn deep_nesting_is_refused_before_the_stack_ends() {
         let mut bytes = vec![0x81, 0xa1, b'x'];
         bytes.resize(1_000_000, 0x91);

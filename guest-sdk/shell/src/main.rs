@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut master = ApplicationMaster::register()?;
     let exit = match Request::read(master.settings()) {
         Ok(request) => run(&mut master, request)?,
-        Err(error) => Exit { code: 2, ..Exit::new(Cause::Refused, error.to_string()) },
+        Err(error) => Exit::bad_options(error.to_string()),
     };
     master.unregister(exit)
 }
@@ -38,10 +38,10 @@ impl Request {
                 .ok_or("no program is named; use nmhost shell")?
                 .into(),
             containers: given.number(settings::SHELL_CONTAINERS)?.unwrap_or(1),
-            size: Resources {
-                memory: given.size(settings::SHELL_MEMORY, MIB)?.unwrap_or(DEFAULT_MEMORY),
-                cores: given.number(settings::SHELL_CORES)?.unwrap_or(1),
-            },
+            size: Resources::new(
+                given.size(settings::SHELL_MEMORY, MIB)?.unwrap_or(DEFAULT_MEMORY),
+                given.number(settings::SHELL_CORES)?.unwrap_or(1),
+            ),
             retries: given.number(settings::SHELL_RETRIES)?.unwrap_or(0),
             locality: given.locality()?,
             env: given.family(settings::EXECUTOR_ENV),
@@ -50,12 +50,8 @@ impl Request {
 }
 
 fn run(master: &mut ApplicationMaster, request: Request) -> Result<Exit, Box<dyn Error>> {
-    let launch = Launch {
-        module: Some(request.program),
-        args: std::env::args().skip(1).collect(),
-        foreground: true,
-        ..Launch::default()
-    };
+    let mut launch = Launch::default().module(request.program).args(std::env::args().skip(1)).foreground();
+    launch.env = request.env;
     let mut tally = Tally::new(request.containers, request.retries);
     let mut reported = 0;
     master.prefer(request.size, request.locality);
@@ -64,13 +60,10 @@ fn run(master: &mut ApplicationMaster, request: Request) -> Result<Exit, Box<dyn
     while !tally.is_complete() {
         match master.next_event()? {
             Event::Granted(grant) => match tally.handle_grant(grant.container) {
-                Some(id) => {
-                    let env = [&request.env[..], &[("YARN_SHELL_ID".into(), id.to_string())]].concat();
-                    master.start(&grant, Launch { env, ..launch.clone() })?;
-                }
+                Some(id) => master.start(&grant, launch.clone().env("YARN_SHELL_ID", id.to_string()))?,
                 None => master.release(grant.container),
             },
-            Event::Completed { container, exit } => match tally.handle_completion(container, exit) {
+            Event::Completed { container, exit, .. } => match tally.handle_completion(container, exit) {
                 Next::Ask => master.ask(request.size, 1),
                 Next::Stop(exit) => return Ok(exit),
                 Next::Wait if tally.percent() > reported => {

@@ -105,8 +105,9 @@ fn explain(run: &Run, container: ContainerId, exit: Exit) -> Exit {
         1 => String::new(),
         tries => format!(", try {tries}"),
     };
-    let what = Exit { backtrace: String::new(), ..exit.clone() };
-    Exit { message: format!("{container} (YARN_SHELL_ID {}{tries}): {what}", run.id), ..exit }
+    let mut what = exit.clone();
+    what.backtrace.clear();
+    exit.with_message(format!("{container} (YARN_SHELL_ID {}{tries}): {what}", run.id))
 }
 
 #[cfg(test)]

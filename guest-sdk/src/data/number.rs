@@ -1,6 +1,6 @@
 use super::{Data, Float};
 
-/// An integer, a float or a [`Float`]: what can be summed and have statistics.
+/// An integer, a float or a [`Float`]: what can be summed and have statistics. It is sealed.
 pub trait Number: Data + Copy + Default + Arithmetic {}
 
 /// Out of users' reach, so that it can grow.

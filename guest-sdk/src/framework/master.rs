@@ -67,8 +67,8 @@ impl ApplicationMaster {
     }
 
     /// Where the master runs.
-    pub fn node(&self) -> Option<&NodeId> {
-        self.surroundings.node.as_ref()
+    pub fn node(&self) -> &NodeId {
+        self.surroundings.node.as_ref().expect("a master runs on a node")
     }
 
     /// The size of the master's own container.

@@ -111,10 +111,10 @@ impl Config {
             elasticity,
             placement: settings.locality()?,
             locality_wait: locality_wait.unwrap_or(Duration::from_millis(10)),
-            executor_size: Resources {
-                memory: settings.size(settings::EXECUTOR_MEMORY, MIB)?.unwrap_or(GIB),
-                cores: count(settings::EXECUTOR_CORES, 1)?,
-            },
+            executor_size: Resources::new(
+                settings.size(settings::EXECUTOR_MEMORY, MIB)?.unwrap_or(GIB),
+                count(settings::EXECUTOR_CORES, 1)?,
+            ),
             max_task_failures: count(settings::TASK_MAX_FAILURES, if local { 1 } else { 4 })?,
             max_executor_failures: count(
                 settings::EXECUTOR_MAX_FAILURES,

@@ -35,7 +35,7 @@ pub fn run() {
             let exit = master.serve().unwrap_or_else(|error| panic!("{error}"));
             master.cluster.unregister(exit)
         }
-        Err(error) => cluster.unregister(Exit { code: 2, ..Exit::new(Cause::Refused, error.to_string()) }),
+        Err(error) => cluster.unregister(Exit::bad_options(error.to_string())),
     }
 }
 
@@ -59,7 +59,7 @@ impl Master {
         Self {
             executor_env: cluster.settings().family(settings::EXECUTOR_ENV),
             allocator: Allocator::new(config),
-            scheduler: Scheduler::new(config, cluster.node().cloned()),
+            scheduler: Scheduler::new(config, cluster.node().clone()),
             cluster,
             log: Log::start(),
             report_by: None,
@@ -251,11 +251,8 @@ impl Master {
                     self.cluster.release(container);
                 }
                 allocator::Action::Start(grant) => {
-                    let launch = Launch {
-                        entry: Some("nmhost_executor".into()),
-                        env: self.executor_env.clone(),
-                        ..Launch::default()
-                    };
+                    let mut launch = Launch::default().entry("nmhost_executor");
+                    launch.env.clone_from(&self.executor_env);
                     self.scheduler.handle_executor_starting(&grant);
                     self.cluster.start(&grant, launch)?;
                 }

@@ -1,5 +1,7 @@
 //! Actions that return at once, and run beside each other. Earlier ones get free cores first.
 
+use std::fmt;
+
 use crate::driver::{Action, Running};
 use crate::error::Result;
 use crate::{Data, Items, Rdd};
@@ -18,6 +20,12 @@ use crate::{Data, Items, Rdd};
 pub struct Job<T> {
     running: Running<'static>,
     finish: Box<dyn FnOnce(Running<'static>) -> Result<T>>,
+}
+
+impl<T> fmt::Debug for Job<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Job").finish_non_exhaustive()
+    }
 }
 
 impl<T> Job<T> {

@@ -24,7 +24,7 @@ use crate::{Key, driver, hash};
 pub struct Partitioner<'a, K>(pub(crate) Partitioning<'a>, pub(crate) PhantomData<fn(&K) -> K>);
 
 impl<K: Key> Partitioner<'_, K> {
-    /// Spreads keys evenly, in the same way in every job.
+    /// Spreads keys evenly, in the same way in every run of a module. Another release may place them otherwise.
     pub fn hash(partitions: usize) -> Self {
         Self(Partitioning::hash(saturate(partitions)), PhantomData)
     }

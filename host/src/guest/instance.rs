@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use nmhost_protocol::abi::{Event, Surroundings};
 use nmhost_protocol::master::ToResourceManager;
-use nmhost_protocol::settings::Settings;
+use nmhost_protocol::settings::{CLASS, Settings};
 use nmhost_protocol::{ContainerId, Exit, Resources};
 use nmhost_runtime::{Output, Profiler, Program, Sandbox, SandboxConfig, Start};
 use parking_lot::Mutex;
@@ -165,7 +165,10 @@ impl Instance {
             node: self.attempt.node.clone(),
             resources: self.resources,
             settings: match self.part {
-                Part::Worker => Settings::default(),
+                Part::Worker => {
+                    let class = context.spec.settings.get(CLASS).map(|class| (CLASS.into(), class.into()));
+                    Settings(class.into_iter().collect())
+                }
                 _ => context.spec.settings.clone(),
             },
         }

@@ -37,9 +37,9 @@ struct Drain {
 }
 
 impl Drains {
-    pub fn new(config: &Config, home: Option<NodeId>) -> Self {
+    pub fn new(config: &Config, home: NodeId) -> Self {
         let idle_timeout = (config.elasticity.least == 0).then_some(config.elasticity.idle_timeout);
-        Self { home, idle_timeout, ..Self::default() }
+        Self { home: Some(home), idle_timeout, ..Self::default() }
     }
 
     pub fn has(&self, node: &NodeId) -> bool {

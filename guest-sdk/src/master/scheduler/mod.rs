@@ -100,7 +100,7 @@ struct Counts {
 
 impl Scheduler {
     /// `home` is the master's own node.
-    pub fn new(config: &Config, home: Option<NodeId>) -> Self {
+    pub fn new(config: &Config, home: NodeId) -> Self {
         Self {
             max_task_failures: config.max_task_failures,
             max_losses: config.max_losses,

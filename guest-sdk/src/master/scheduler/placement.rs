@@ -130,7 +130,7 @@ impl Scheduler {
         self.log(Event::ExecutorRemoved { executor: executor.number, reason: exit.to_string() });
         let orphans = self.launched.iter().filter(|(_, launched)| launched.executor == container);
         for launch in Vec::from_iter(orphans.map(|(launch, _)| *launch)) {
-            let exit = Exit { message: format!("its executor ended: {exit}"), ..Exit::new(exit.cause, "") };
+            let exit = Exit::new(exit.cause, format!("its executor ended: {exit}"));
             self.handle_task_ended(launch, Err(Failure::Exit(exit)));
         }
     }

@@ -118,7 +118,7 @@ impl Stage {
         let (memory, cores) =
             (plan.profile.memory.unwrap_or(usual.memory), plan.profile.cores.unwrap_or(usual.cores));
         Self {
-            size: Resources { memory, cores },
+            size: Resources::new(memory, cores),
             name: plan.name,
             seed: plan.seed,
             parents,

@@ -25,7 +25,7 @@ pub fn exceed(session: &mut Session, limit: &str) -> Outcome {
             let channel = to_itself()?;
             (0..512).try_for_each(|_| send(channel, vec![0; MIB]))?;
         }
-        "every-node" => drop(session.obtain(Resources { memory: 1 << 50, cores: 1 })?),
+        "every-node" => drop(session.obtain(Resources::new(1 << 50, 1))?),
         _ => panic!("no such limit: {limit}"),
     }
     Ok(())

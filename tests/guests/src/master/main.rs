@@ -32,6 +32,6 @@ fn main() {
     };
     session.unregister(match outcome {
         Ok(()) => Exit::with_code(0),
-        Err(reason) => Exit { message: format!("refused: {reason}"), ..Exit::with_code(REFUSED) },
+        Err(reason) => Exit::with_code(REFUSED).with_message(format!("refused: {reason}")),
     })
 }

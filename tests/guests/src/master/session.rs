@@ -12,7 +12,7 @@ use nmhost_protocol::{ContainerId, Exit, NodeId, Resources, wire};
 use crate::Outcome;
 use crate::abi::{self, call, open};
 
-pub const SMALL: Resources = Resources { memory: 16 << 20, cores: 1 };
+pub const SMALL: Resources = Resources::new(16 << 20, 1);
 
 pub struct Session {
     pub surroundings: Surroundings,
@@ -38,7 +38,7 @@ pub fn read_block(block: BlockId) -> Outcome<Vec<u8>> {
 
 /// Runs this module as a worker.
 pub fn worker(task: &str) -> Launch {
-    Launch { args: vec!["worker".into(), task.into()], ..Launch::default() }
+    Launch::default().args(["worker", task])
 }
 
 impl Session {

@@ -1,7 +1,7 @@
 //! Reaches for what is not this application's, or not this instance's.
 
 use nmhost_protocol::abi::{Address, BlockId, Call, Handle, Operation, Reply, Staged};
-use nmhost_protocol::master::{Launch, ToResourceManager};
+use nmhost_protocol::master::ToResourceManager;
 use nmhost_protocol::{ContainerId, NodeId};
 
 use crate::Outcome;
@@ -26,12 +26,12 @@ pub fn attempt(session: &mut Session, words: &[&str]) -> Outcome {
         ["start", container, node] => start(session, container.parse()?, NodeId::new(node)),
         ["start-module", name] => {
             let grant = session.obtain(SMALL)?;
-            session.run(grant, Launch { module: Some(name.into()), ..worker("nothing") })
+            session.run(grant, worker("nothing").module(name))
         }
         // A later, larger ask with the same id must not change what was granted.
         ["enlarge"] => {
             let grant = session.obtain(SMALL)?;
-            let resources = nmhost_protocol::Resources { memory: 256 << 20, ..SMALL };
+            let resources = nmhost_protocol::Resources::new(256 << 20, SMALL.cores);
             session.tell(ToResourceManager::Ask(nmhost_protocol::master::Ask {
                 id: grant.ask,
                 resources,
@@ -42,7 +42,7 @@ pub fn attempt(session: &mut Session, words: &[&str]) -> Outcome {
         }
         ["from-worker", task] => {
             let grant = session.obtain(SMALL)?;
-            session.run(grant, Launch { foreground: true, ..worker(task) })
+            session.run(grant, worker(task).foreground())
         }
         ["connect", container, node] => {
             let address = Address::Container { container: container.parse()?, node: NodeId::new(node) };
