@@ -23,6 +23,10 @@ pub struct LaunchId(pub u64);
 pub enum FromDriver {
     /// Asks for executors, and is answered with [`ToDriver::Ready`].
     Start,
+    /// Follows `Start` on every channel but the first.
+    Back,
+    /// Answers each message that [must arrive](ToDriver::must_arrive).
+    Heard,
     /// Comes before the first job that needs these stages.
     Define(Vec<StagePlan>),
     /// Passes on what an earlier master said in [`ToDriver::Delivered`].
@@ -84,22 +88,24 @@ pub enum ToDriver {
     Ready,
     /// A result has used this stage, so it must come out the same under a later master.
     Delivered(RddId, Checksums),
+    /// Each with the task that made it.
+    Updates(Vec<(TaskId, Update)>),
     /// What these tasks added to accumulators no longer counts.
     Void(Vec<Source>),
-    /// A job's news so far, and last of all how it ended.
-    News {
+    /// A job's results so far, and last of all how it ended.
+    Results {
         job: RddId,
-        news: News,
+        /// By partition. A later one replaces an earlier.
+        results: Vec<(u32, Records)>,
         end: Option<Result<(), String>>,
     },
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct News {
-    /// By partition. A later one replaces an earlier.
-    pub results: Vec<(u32, Records)>,
-    /// Each with the task that made it.
-    pub updates: Vec<(TaskId, Update)>,
+impl ToDriver {
+    /// Whether sending a job again would not bring this again, because its stages keep their blocks.
+    pub fn must_arrive(&self) -> bool {
+        matches!(self, Self::Delivered(..) | Self::Updates(_) | Self::Void(_))
+    }
 }
 
 /// What one computation of one partition added to an accumulator.

@@ -1,6 +1,6 @@
 //! The driver's channel to its master, and all that it must say again if that breaks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use nmhost_protocol::abi::{Address, Event, Handle, Operation};
@@ -26,6 +26,8 @@ pub struct Link {
     pub defined: BTreeMap<RddId, StagePlan>,
     delivered: BTreeMap<RddId, Checksums>,
     stays: bool,
+    /// The folders that this driver has saved to.
+    published: BTreeSet<String>,
     pub jobs: BTreeMap<RddId, Inbox>,
 }
 
@@ -54,6 +56,7 @@ impl Link {
             defined,
             delivered,
             stays: false,
+            published: BTreeSet::new(),
             jobs,
         };
         link.send(&FromDriver::Start)?;
@@ -80,6 +83,12 @@ impl Link {
 
     pub fn is_running(&self, job: RddId) -> bool {
         self.jobs.get(&job).is_some_and(|inbox| inbox.end.is_none())
+    }
+
+    /// Whether this driver knows that it has saved to the same folder. If not, what its application has put
+    /// there came from this same save, whose end it never heard of.
+    pub fn has_published(&self, output: &Operation) -> bool {
+        is_among(output, &self.published)
     }
 
     pub fn forget(&mut self, mut stages: Vec<RddId>) -> Result<()> {
@@ -114,7 +123,11 @@ impl Link {
             match event {
                 Event::Message { channel, message } if channel == self.master => {
                     self.has_heard = true;
-                    self.file(wire::decode(&message).map_err(Error::new)?, accounts);
+                    let message: ToDriver = wire::decode(&message).map_err(Error::new)?;
+                    if message.must_arrive() {
+                        self.send(&FromDriver::Heard)?;
+                    }
+                    self.file(message, accounts);
                 }
                 Event::Closed { channel, error } if channel == self.master => self.handle_closed(error),
                 _ => {}
@@ -137,6 +150,7 @@ impl Link {
         }
         self.master = sys::connect(Address::Master).map_err(Error::host)?;
         self.send(&FromDriver::Start)?;
+        self.send(&FromDriver::Back)?;
         if self.stays {
             self.stay()?;
         }
@@ -148,7 +162,9 @@ impl Link {
         for inbox in self.jobs.values_mut().filter(|inbox| inbox.end.is_none()) {
             free(std::mem::take(&mut inbox.results).into_values());
             // It may have been published, and only the news of that lost.
-            inbox.plan.output = inbox.plan.output.take().map(redo);
+            if inbox.plan.output.as_ref().is_some_and(|output| !is_among(output, &self.published)) {
+                inbox.plan.output = inbox.plan.output.take().map(redo);
+            }
             match inbox.cancelled {
                 true => inbox.end = Some(Err("it was cancelled".into())),
                 false => unfinished.push(FromDriver::Submit(inbox.plan.clone())),
@@ -165,16 +181,31 @@ impl Link {
             }
             ToDriver::Delivered(..) => {}
             ToDriver::Void(tasks) => accounts.void(&tasks),
-            ToDriver::News { job, news, end } => {
-                news.updates.into_iter().for_each(|(task, update)| accounts.enter(task, update));
+            ToDriver::Updates(updates) => updates.into_iter().for_each(|(task, it)| accounts.enter(task, it)),
+            ToDriver::Results { job, results, end } => {
                 if let Some(inbox) = self.jobs.get_mut(&job) {
-                    let results = news.results.into_iter();
+                    let results = results.into_iter();
                     free(results.filter_map(|(partition, records)| inbox.results.insert(partition, records)));
+                    let saved = inbox.plan.output.as_ref().filter(|_| matches!(end, Some(Ok(()))));
+                    self.published.extend(saved.and_then(folder_of).cloned());
                     inbox.end = end;
                 }
             }
         }
     }
+}
+
+fn folder_of(output: &Operation) -> Option<&String> {
+    match output {
+        Operation::CreateOutput { path }
+        | Operation::RedoOutput { path }
+        | Operation::ReplaceOutput { path, .. } => Some(path),
+        _ => None,
+    }
+}
+
+fn is_among(output: &Operation, folders: &BTreeSet<String>) -> bool {
+    folder_of(output).is_some_and(|folder| folders.contains(folder))
 }
 
 /// Lets an output replace what this application has already published there.

@@ -7,7 +7,6 @@ mod plan;
 pub mod registry;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nmhost_protocol::abi::{Operation, Surroundings};
@@ -31,8 +30,6 @@ pub struct Driver {
     pub surroundings: Surroundings,
     pub defaults: Defaults,
     pub checkpoint_dir: Option<std::path::PathBuf>,
-    /// The folders that this run of `main` has saved to, if an earlier run may have been there too.
-    saved: BTreeSet<String>,
     pub ledger: Ledger,
     #[cfg(not(target_family = "wasm"))]
     _cluster: sys::native::Guard,
@@ -107,7 +104,6 @@ impl Driver {
             link: Link::open()?,
             checkpoint_dir: None,
             surroundings,
-            saved: BTreeSet::new(),
             ledger: Ledger::default(),
             #[cfg(not(target_family = "wasm"))]
             _cluster,
@@ -119,15 +115,8 @@ impl Driver {
     }
 
     /// When `main` runs again, its first save to a folder may replace what its earlier run put there.
-    fn allow_for_earlier_run(&mut self, operation: Operation) -> Operation {
+    fn allow_for_earlier_run(&self, operation: Operation) -> Operation {
         let runs_again = self.surroundings.container.is_some() && self.surroundings.attempt.number > 1;
-        match &operation {
-            Operation::CreateOutput { path } | Operation::ReplaceOutput { path, .. }
-                if runs_again && self.saved.insert(path.clone()) =>
-            {
-                link::redo(operation)
-            }
-            _ => operation,
-        }
+        if runs_again && !self.link.has_published(&operation) { link::redo(operation) } else { operation }
     }
 }

@@ -7,7 +7,7 @@ mod config;
 mod log;
 mod scheduler;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::error::Error;
 use std::time::{Duration, Instant};
 
@@ -47,6 +47,8 @@ pub struct Master {
     executor_env: Vec<(String, String)>,
     report_by: Option<Duration>,
     driver: Option<Handle>,
+    /// What a driver that comes back must be told again, if it can come back.
+    unheard: Option<VecDeque<ToDriver>>,
     executors: BTreeMap<ContainerId, Handle>,
     containers: BTreeMap<Handle, ContainerId>,
     operations: BTreeMap<Handle, Errand>,
@@ -64,6 +66,7 @@ impl Master {
             log: Log::start(),
             report_by: None,
             driver: None,
+            unheard: config.driver_outlives.then(VecDeque::new),
             executors: BTreeMap::new(),
             containers: BTreeMap::new(),
             operations: BTreeMap::new(),
@@ -154,6 +157,7 @@ impl Master {
             abi::Event::Accepted { channel, from: Sender::Driver } => {
                 self.lose_driver(now)?;
                 self.driver = Some(channel);
+                self.unheard.iter().flatten().try_for_each(|message| sys::send(channel, message))?;
             }
             abi::Event::Accepted { channel, from: Sender::Container(container) } => {
                 self.executors.insert(container, channel);
@@ -162,6 +166,8 @@ impl Master {
             abi::Event::Message { channel, message } if Some(channel) == self.driver => {
                 match wire::decode(&message)? {
                     FromDriver::Start => self.allocator.handle_context(now),
+                    FromDriver::Back => self.scheduler.handle_driver_back(),
+                    FromDriver::Heard => drop(self.unheard.as_mut().and_then(VecDeque::pop_front)),
                     FromDriver::Define(stages) => self.scheduler.handle_stages(stages),
                     FromDriver::Delivered(stage, checksums) => {
                         self.scheduler.handle_delivered(stage, checksums)
@@ -219,7 +225,7 @@ impl Master {
                     self.log.add(now, event);
                     self.report_by.get_or_insert(now + REPORT_INTERVAL);
                 }
-                scheduler::Action::TellDriver(message) => self.tell_driver(now, &message)?,
+                scheduler::Action::TellDriver(message) => self.tell_driver(now, message)?,
                 scheduler::Action::TellExecutor(container, message) => {
                     self.report_by.get_or_insert(now + REPORT_INTERVAL);
                     self.executors
@@ -256,7 +262,7 @@ impl Master {
                     self.scheduler.handle_executor_starting(&grant);
                     self.cluster.start(&grant, launch)?;
                 }
-                allocator::Action::ResumeDriver => self.tell_driver(now, &ToDriver::Ready)?,
+                allocator::Action::ResumeDriver => self.tell_driver(now, ToDriver::Ready)?,
                 allocator::Action::Unregister(exit) => drop(self.exit.get_or_insert(exit)),
             }
         }
@@ -264,8 +270,12 @@ impl Master {
     }
 
     /// The log goes first, because the driver may end the application as soon as it hears.
-    fn tell_driver(&mut self, now: Duration, message: &ToDriver) -> Result<()> {
+    fn tell_driver(&mut self, now: Duration, message: ToDriver) -> Result<()> {
         self.log.flush(now);
-        Ok(self.driver.map_or(Ok(()), |driver| sys::send(driver, message))?)
+        self.driver.map(|driver| sys::send(driver, &message)).transpose()?;
+        if let Some(unheard) = self.unheard.as_mut().filter(|_| message.must_arrive()) {
+            unheard.push_back(message);
+        }
+        Ok(())
     }
 }

@@ -114,6 +114,60 @@ fn an_accumulator_forgets_a_run_that_was_redone() -> Result<()> {
     Ok(())
 }
 
+/// A task stops at its first call to the host after it is cancelled.
+fn until_cancelled() {
+    while crate::sys::drop_blocks(Vec::new()).is_ok() {
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn an_accumulator_is_exact_when_the_driver_loses_its_channel_and_comes_back() -> Result<()> {
+    let sc = SparkContext::in_process([("spark.executor.instances", "1")])?;
+    let (runs, seen) = (AtomicU32::new(0), sc.accumulator(0, |a, b| a + b));
+    let stored = sc.range(0..10, 2).map(|n| seen.add(n)).repartition(2);
+    // The first task counts for less when it runs again, and the second cuts the driver off.
+    let last = stored.map_partitions(|items| {
+        match runs.fetch_add(1, Relaxed) {
+            0 => (0..3).for_each(|_| seen.add(1000)),
+            1 => {
+                let has_ended = |event: &&Event| matches!(event, Event::TaskEnded(_));
+                while events().iter().filter(has_ended).count() < 3 {
+                    std::thread::yield_now();
+                }
+                faults::cut_off_driver();
+                until_cancelled();
+            }
+            _ => seen.add(100),
+        }
+        items
+    });
+    assert_eq!((last.count()?, seen.value()?), (10, 245));
+    Ok(())
+}
+
+#[test]
+fn an_accumulator_has_counted_a_stage_that_ran_for_another_job() -> Result<()> {
+    let sc = context();
+    let seen = sc.accumulator(0, |a, b| a + b);
+    let theirs = seen.clone();
+    let shared = sc.range(0..10, 2).map(move |n| theirs.add(n)).repartition(1);
+    let endless = shared.for_each_partition_async(|_| until_cancelled())?;
+    assert_eq!((shared.count()?, seen.value()?, endless.is_finished()), (10, 45, false));
+    Ok(())
+}
+
+#[test]
+fn a_save_that_is_sent_again_does_not_replace_an_earlier_save() -> Result<()> {
+    let (sc, dir) = (context(), tempfile::tempdir().unwrap());
+    let out = dir.path().join("out");
+    sc.range(0..2, 1).save_as_text_file(&out)?;
+    faults::cut_off_driver();
+    assert_fails(sc.range(7..9, 1).save_as_text_file(&out), &["already exists"]);
+    assert_eq!(sc.text_file(&out).collect()?, ["0", "1"]);
+    Ok(())
+}
+
 #[test]
 fn any_number_of_lost_blocks_costs_a_task_no_failure() -> Result<()> {
     let gathered = context().range(0..200, 200).repartition(1);
@@ -150,9 +204,8 @@ fn a_slow_task_is_copied_and_counts_once() -> Result<()> {
     ])?;
     let seen = sc.accumulator(0, |a, b| a + b);
     let numbers = sc.range(0..8, 8).map(|n| {
-        // It stops at its first call to the host after it is cancelled.
-        while n == 0 && attempt() == 0 && crate::sys::drop_blocks(Vec::new()).is_ok() {
-            std::thread::yield_now();
+        if n == 0 && attempt() == 0 {
+            until_cancelled();
         }
         (seen.add(1), n).1
     });

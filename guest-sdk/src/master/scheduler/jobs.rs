@@ -6,12 +6,10 @@ use std::ops::Range;
 use nmhost_protocol::abi::{Answer, Operation, Output, Reply, SnapshotId, Staged};
 use nmhost_protocol::events::Event;
 
+use super::news::Batch;
 use super::stage::Stage;
 use super::{Action, Errand, Scheduler};
-use crate::messages::{JobPlan, News, RddId, Records, Source, TaskId, ToDriver, Update, is_among};
-
-/// The driver hears of a job when it ends, or when this much has gathered.
-const NEWS_BYTES: usize = 512 << 10;
+use crate::messages::{JobPlan, RddId, Records, ToDriver};
 
 pub struct Job {
     pub number: u32,
@@ -21,8 +19,7 @@ pub struct Job {
     partitions: Range<u32>,
     phase: Phase,
     files: BTreeMap<u32, (String, Staged)>,
-    news: News,
-    news_bytes: usize,
+    results: Batch<(u32, Records)>,
     result_bytes: u64,
     max_result_bytes: u64,
 }
@@ -60,8 +57,7 @@ impl Scheduler {
             partitions: plan.partitions,
             phase: if plan.output.is_some() { Phase::CreatingOutput } else { Phase::Running(None) },
             files: BTreeMap::new(),
-            news: News::default(),
-            news_bytes: 0,
+            results: Batch::default(),
             result_bytes: 0,
             max_result_bytes: plan.max_result_bytes,
         };
@@ -112,21 +108,6 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn take_updates(&mut self, id: RddId, task: TaskId, updates: Vec<Update>) {
-        for update in updates {
-            if let Some(news) = self.room_for_news(id, update.value.len()) {
-                news.updates.push((task, update));
-            }
-        }
-    }
-
-    pub(super) fn void_updates(&mut self, tasks: Vec<Source>) {
-        for job in self.jobs.values_mut() {
-            job.news.updates.retain(|(task, _)| !is_among(*task, &tasks));
-        }
-        self.actions.push_back(Action::TellDriver(ToDriver::Void(tasks)));
-    }
-
     pub(super) fn take_file(&mut self, id: RddId, partition: u32, file: (String, Staged)) {
         self.jobs.get_mut(&id).map(|job| job.files.insert(partition, file));
     }
@@ -135,25 +116,12 @@ impl Scheduler {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.result_bytes += records.bytes();
         let (size, limit) = (job.result_bytes, job.max_result_bytes);
-        if let Some(news) = self.room_for_news(id, records.inline.len()) {
-            news.results.push((partition, records));
+        if let Some(results) = job.results.push(records.inline.len(), (partition, records)) {
+            self.actions.push_back(Action::TellDriver(ToDriver::Results { job: id, results, end: None }));
         }
         if size > limit {
             self.fail_job(id, crate::error::result_too_large(size, limit));
         }
-    }
-
-    fn room_for_news(&mut self, id: RddId, bytes: usize) -> Option<&mut News> {
-        /// What an entry takes beyond its bytes, about.
-        const OVERHEAD: usize = 64;
-        let job = self.jobs.get_mut(&id)?;
-        if job.news_bytes > NEWS_BYTES {
-            job.news_bytes = 0;
-            let news = std::mem::take(&mut job.news);
-            self.actions.push_back(Action::TellDriver(ToDriver::News { job: id, news, end: None }));
-        }
-        job.news_bytes += bytes + OVERHEAD;
-        Some(&mut job.news)
     }
 
     /// Follows the last task of the job's last stage.
@@ -193,7 +161,7 @@ impl Scheduler {
     }
 
     fn end_job(&mut self, id: RddId, end: Result<(), String>) {
-        let Some(job) = self.jobs.remove(&id) else { return };
+        let Some(mut job) = self.jobs.remove(&id) else { return };
         let failure = end.clone().err();
         for stage in &job.runs {
             self.end_run(*stage, Some(failure.as_deref().unwrap_or("its job has ended")));
@@ -204,10 +172,8 @@ impl Scheduler {
         }
         self.drains.idle_since = self.now;
         self.log(Event::JobEnded { job: job.number, failure });
-        self.actions.push_back(Action::TellDriver(ToDriver::News {
-            job: id,
-            news: job.news,
-            end: Some(end),
-        }));
+        self.send_updates();
+        let results = job.results.take();
+        self.actions.push_back(Action::TellDriver(ToDriver::Results { job: id, results, end: Some(end) }));
     }
 }

@@ -7,6 +7,7 @@ mod drain;
 mod exclusion;
 mod jobs;
 mod locality;
+mod news;
 mod placement;
 mod recovery;
 mod speculation;
@@ -25,10 +26,11 @@ use self::exclusion::Exclusions;
 use self::jobs::Job;
 pub use self::locality::Backlog;
 use self::locality::Presence;
+use self::news::Batch;
 use self::placement::{Executor, Launched};
 use self::stage::Stage;
 use super::config::{Config, Speculation};
-use crate::messages::{LaunchId, RddId, TaskId, ToDriver, ToExecutor};
+use crate::messages::{LaunchId, RddId, TaskId, ToDriver, ToExecutor, Update};
 
 #[derive(Debug)]
 pub enum Action {
@@ -84,6 +86,10 @@ pub struct Scheduler {
     uncopied: Vec<Resources>,
     /// Stages with checksums that the driver has not had.
     unreported: BTreeSet<RddId>,
+    /// What tasks have added to accumulators, and the driver has not had.
+    updates: Batch<(TaskId, Update)>,
+    /// It has had another channel before, to this master or an earlier one.
+    driver_is_back: bool,
     counts: Counts,
     actions: VecDeque<Action>,
     placed: bool,

@@ -122,7 +122,7 @@ impl Scheduler {
         if differs {
             self.void_updates(vec![(id, Some(partition))]);
         }
-        self.take_updates(job, (id, partition), report.updates);
+        self.take_updates((id, partition), report.updates);
         if finished {
             self.end_run(id, None);
             if id == job {

@@ -106,6 +106,7 @@ impl Scheduler {
             self.want(parent, partitions, job).waiters.insert(id);
         }
         if !ready.is_empty() {
+            self.void_forgotten_run(id);
             self.announce_run(id);
             self.runnable.insert((job, id));
         }

@@ -228,6 +228,16 @@ impl State {
         }
     }
 
+    /// Both ends hear of it, and what was on its way is lost.
+    #[cfg(test)]
+    pub fn break_channels_of(&mut self, owner: InstanceId) {
+        let held = self.channels.iter().filter(|(_, channel)| channel.owner == owner);
+        for channel in Vec::from_iter(held.map(|(handle, _)| *handle)) {
+            self.close_channel(owner, channel, Some("it broke".into()));
+            self.post(owner, Event::Closed { channel, error: Some("it broke".into()) });
+        }
+    }
+
     /// Ends an instance or a grant. The master takes every container with it.
     pub fn stop(&mut self, id: InstanceId, exit: Exit) {
         if let Some(instance) = self.instances.remove(&id) {

@@ -3,7 +3,7 @@
 use nmhost_protocol::abi::BlockId;
 use nmhost_protocol::{Cause, ContainerId, Exit};
 
-use super::cluster::{MASTER, State, container_of};
+use super::cluster::{DRIVER, MASTER, State, container_of};
 use super::guest::Guest;
 
 fn with_state<T>(action: impl FnOnce(&mut State) -> T) -> T {
@@ -33,6 +33,11 @@ pub fn this_executor() -> ContainerId {
 /// Ends a container as [`Cause::Lost`]. Its blocks stay.
 pub fn lose_executor(container: ContainerId) {
     with_state(|state| state.stop(container.number, Exit::new(Cause::Lost, "its node was lost")));
+}
+
+/// Breaks the channel between the driver and its master.
+pub fn cut_off_driver() {
+    with_state(|state| state.break_channels_of(DRIVER));
 }
 
 /// The frames that the master has recorded.
