@@ -3,6 +3,7 @@
 pub mod archives;
 pub mod damage;
 pub mod etcd;
+pub mod gate;
 pub mod guests;
 mod neighbour;
 pub mod outage;

@@ -1,5 +1,6 @@
 //! Granted folders. Guests can write there, so every path is opened through cap-std, beneath its grant.
 
+mod close;
 mod input;
 mod output;
 mod place;

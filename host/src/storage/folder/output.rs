@@ -9,6 +9,7 @@ use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
 use nmhost_protocol::abi::{Answer, ErrorKind, HostError, Operation, Output, Reply, Staged};
 use rustix::fs::OFlags;
 
+use super::close::close;
 use super::place::Place;
 use super::{Folders, failed};
 use crate::storage::tenure::Replaces;
@@ -22,12 +23,12 @@ pub(super) struct Staging {
 
 /// Removes its file unless it is finished.
 pub struct StagedFile {
-    file: File,
+    /// `None` once a write has failed.
+    file: Option<File>,
     grant: Arc<Dir>,
     path: PathBuf,
     staged: Option<Staged>,
     output: String,
-    broken: bool,
 }
 
 impl Folders {
@@ -76,7 +77,7 @@ impl Folders {
             io::ErrorKind::NotFound => ended(&output),
             _ => failed(&output.path)(error),
         })?;
-        Ok(StagedFile { file, grant, path, staged: Some(Staged(name)), output: output.path, broken: false })
+        Ok(StagedFile { file: Some(file), grant, path, staged: Some(Staged(name)), output: output.path })
     }
 
     /// Compares where they really are, whatever links and grants lead there.
@@ -128,13 +129,21 @@ impl Drop for Staging {
 
 impl StagedFile {
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), HostError> {
-        self.file.write_all(bytes).inspect_err(|_| self.broken = true).map_err(failed(&self.output))
+        let mut file = self.take_file()?;
+        file.write_all(bytes).map_err(failed(&self.output))?;
+        self.file = Some(file);
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Staged, HostError> {
-        let broken = self.broken;
-        let unfinished = || failed(&self.output)(io::Error::other("a write to one of its parts failed"));
-        self.staged.take_if(|_| !broken).ok_or_else(unfinished)
+        close(self.take_file()?.into()).map_err(failed(&self.output))?;
+        Ok(self.staged.take().expect("only this takes it"))
+    }
+
+    fn take_file(&mut self) -> Result<File, HostError> {
+        self.file
+            .take()
+            .ok_or_else(|| failed(&self.output)(io::Error::other("a write to one of its parts failed")))
     }
 }
 

@@ -8,7 +8,7 @@
 //! A later attempt moves both away before it looks at the output. So wherever a master was frozen, either its
 //! rename came first and is seen, or it finds nothing to rename.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,6 +25,8 @@ const PREFIX: &str = ".nmhost-";
 const READY: &str = ".ready";
 /// The attribute of `_SUCCESS` that names the attempt which published it.
 const SIGNATURE: &str = "user.nmhost.attempt";
+/// Where there are no such attributes, this file beside it does.
+pub(super) const SIGNATURE_FILE: &str = ".nmhost-attempt";
 
 #[derive(Clone)]
 pub(super) struct Place {
@@ -63,9 +65,10 @@ impl Place {
     fn signature(&self) -> Option<String> {
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
-        let success = self.grant.open_with(self.parent.join(&self.name).join(SUCCESS), &options).ok()?;
+        let open = |name| self.grant.open_with(self.parent.join(&self.name).join(name), &options).ok();
         let mut bytes = [0; 64];
-        let length = fgetxattr(&success, SIGNATURE, &mut bytes[..]).ok()?;
+        let length = fgetxattr(open(SUCCESS)?, SIGNATURE, &mut bytes[..]).ok();
+        let length = length.or_else(|| open(SIGNATURE_FILE)?.read(&mut bytes).ok())?;
         String::from_utf8(bytes[..length].into()).ok()
     }
 
@@ -96,10 +99,12 @@ impl Place {
             }
             staging.rename(staged, &ready, name)?;
         }
-        let success = ready.open_with(SUCCESS, OpenOptions::new().write(true).create_new(true))?;
-        // Where there are no such attributes, a later attempt is refused like anyone else.
-        let _ = fsetxattr(&success, SIGNATURE, self.attempt.to_string().as_bytes(), XattrFlags::empty());
-        Ok(())
+        let create = |name| ready.open_with(name, OpenOptions::new().write(true).create_new(true));
+        let signature = self.attempt.to_string();
+        match fsetxattr(create(SUCCESS)?, SIGNATURE, signature.as_bytes(), XattrFlags::empty()) {
+            Ok(()) => Ok(()),
+            Err(_) => create(SIGNATURE_FILE)?.write_all(signature.as_bytes()),
+        }
     }
 
     /// An old output ends up under the hidden name, and is discarded with it.
@@ -122,17 +127,22 @@ impl Place {
         }
     }
 
-    /// Once they have other names, no task can add to them, and no master can publish them.
+    /// Once they have other names, no task can add to them, and no master can publish them. It creates nothing,
+    /// so that a job which has filled the disk can give the room back.
     pub fn discard(&self) -> io::Result<()> {
         let parent = self.grant.open_dir(&self.parent)?;
-        let bin = PathBuf::from(self.hidden(&format!(".gone-{:08x}", rand::random::<u32>())));
-        parent.create_dir(&bin)?;
-        for name in [self.hidden(""), self.hidden(READY)] {
-            unless_missing(parent.rename(&name, &parent, bin.join(&name)))?;
+        let gone = ["", READY].map(|suffix| {
+            let gone = self.hidden(&format!(".gone-{:08x}", rand::random::<u32>()));
+            unless_missing(parent.rename(self.hidden(suffix), &parent, &gone)).map(|()| gone)
+        });
+        for name in gone.iter().flatten() {
+            // An old output may be a file.
+            if let Err(error) =
+                unless_missing(parent.remove_file(name).or_else(|_| parent.remove_dir_all(name)))
+            {
+                tracing::warn!("cannot remove {name:?}: {error}");
+            }
         }
-        if let Err(error) = parent.remove_dir_all(&bin) {
-            tracing::warn!("cannot remove {bin:?}: {error}");
-        }
-        Ok(())
+        gone.into_iter().try_for_each(|moved| moved.map(drop))
     }
 }

@@ -7,6 +7,7 @@ use nmhost_protocol::abi::{Operation, Output, Reply, Staged};
 use nmhost_runtime::Namespace;
 
 use super::Folders;
+use super::place::SIGNATURE_FILE;
 use crate::storage::tenure::Replaces;
 
 fn attempt(dir: &Path, number: u32) -> Folders {
@@ -57,4 +58,32 @@ fn an_overwrite_that_fails_as_it_publishes_leaves_the_old_output_whole() {
     folders.perform(Operation::Publish { output, files }).unwrap_err();
     assert_eq!(fs::read_to_string(dir.path().join("out/part")).unwrap(), "old");
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn an_overwrite_replaces_a_file_or_a_link_and_leaves_nothing_hidden() {
+    for is_link in [false, true] {
+        let (dir, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let out = dir.path().join("out");
+        fs::write(other.path().join("kept"), "").unwrap();
+        if is_link { std::os::unix::fs::symlink(other.path(), &out) } else { fs::write(&out, "old") }
+            .unwrap();
+        let folders = attempt(dir.path(), 1);
+        let (output, files) = stage(&folders, "new");
+        folders.perform(Operation::Publish { output, files }).unwrap();
+        assert_eq!(fs::read_to_string(out.join("part")).unwrap(), "new");
+        assert_eq!([&dir, &other].map(|dir| fs::read_dir(dir).unwrap().count()), [1, 1]);
+    }
+}
+
+#[test]
+fn without_extended_attributes_a_later_attempt_knows_its_applications_output_by_a_file() {
+    for (signer, is_own) in [("appattempt_1_0001_000001", true), ("appattempt_1_0002_000001", false)] {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("out")).unwrap();
+        fs::write(dir.path().join("out/_SUCCESS"), "").unwrap();
+        fs::write(dir.path().join("out").join(SIGNATURE_FILE), signer).unwrap();
+        let redone = attempt(dir.path(), 2).perform(Operation::RedoOutput { path: "/data/out".into() });
+        assert_eq!(redone.is_ok(), is_own, "{redone:?}");
+    }
 }

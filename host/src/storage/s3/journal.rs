@@ -5,7 +5,7 @@
 //! _publishing-TOKEN.N    a copy of the Nth old file
 //! ```
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use nmhost_protocol::AttemptId;
@@ -14,22 +14,24 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use super::{AT_ONCE, Object, invalid};
+use super::{AT_ONCE, Object, copy, invalid};
 use crate::storage::SUCCESS;
 
 const VERSION: u32 = 1;
 const PREFIX: &str = "_publishing-";
 const MAX_RECORD: u64 = 64 << 20;
-/// The largest object that S3 copies in one request.
-const MAX_COPY: u64 = 5_000_000_000;
+/// How many keys one request deletes.
+const MAX_DELETED: usize = 1000;
 
 /// What is in an output's folder. Names are relative to it, and the empty one is an object in its very place.
 #[derive(Default, PartialEq)]
 pub struct Contents {
-    pub files: BTreeMap<String, u64>,
-    /// With the names that belong to each.
-    pub journals: BTreeMap<String, BTreeSet<String>>,
+    pub files: Sizes,
+    /// With the objects that belong to each.
+    pub journals: BTreeMap<String, Sizes>,
 }
+
+type Sizes = BTreeMap<String, u64>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -59,7 +61,9 @@ impl Object {
             let name =
                 meta.location.as_ref().get(self.key.as_ref().len() + 1..).unwrap_or_default().to_owned();
             match name.split('.').next().filter(|stem| stem.starts_with(PREFIX) && !name.contains('/')) {
-                Some(stem) => _ = contents.journals.entry(stem.into()).or_default().insert(name.clone()),
+                Some(stem) => {
+                    _ = contents.journals.entry(stem.into()).or_default().insert(name.clone(), meta.size)
+                }
                 None => _ = contents.files.insert(name, meta.size),
             }
         }
@@ -81,8 +85,17 @@ impl Object {
         deleted.try_collect::<Vec<_>>().await.map(drop).map_err(|error| self.failed(error))
     }
 
-    async fn copy(&self, from: String, to: String) -> Result<(), HostError> {
-        self.store.copy(&self.within(&from)?, &self.within(&to)?).await.map_err(|error| self.failed(error))
+    /// No delete can be fenced, so a master that was frozen here may hit its successor's parts. Each request
+    /// therefore takes `_SUCCESS` with it, and what is left does not pass for whole.
+    pub(super) async fn delete_parts(&self, names: Vec<String>) -> Result<(), HostError> {
+        let requests =
+            names.chunks(MAX_DELETED - 1).map(|names| self.delete([names, &[SUCCESS.into()]].concat()));
+        all(Vec::from_iter(requests)).await
+    }
+
+    async fn copy(&self, from: String, to: String, bytes: u64) -> Result<(), HostError> {
+        let (from, to) = (self.within(&from)?, self.within(&to)?);
+        copy::copy(&self.store, &from, &to, bytes).await.map_err(|error| self.failed(error))
     }
 }
 
@@ -120,11 +133,10 @@ impl Journal {
         let (object, bytes) = (self.folder.child(&self.name)?, serde_json::to_vec(&self.record));
         let bytes = bytes.map_err(|error| invalid(error.to_string()))?;
         object.store.put(&object.key, bytes.into()).await.map_err(|error| object.failed(error))?;
-        let small = old.files.iter().enumerate().filter(|(_, (_, bytes))| **bytes <= MAX_COPY);
-        let copies = Vec::from_iter(
-            small.map(|(index, (name, _))| self.folder.copy(name.clone(), self.copy_of(index))),
-        );
-        all(copies).await
+        let copies = old.files.iter().enumerate();
+        let copies =
+            copies.map(|(index, (name, bytes))| self.folder.copy(name.clone(), self.copy_of(index), *bytes));
+        all(Vec::from_iter(copies)).await
     }
 
     fn copy_of(&self, index: usize) -> String {
@@ -147,27 +159,24 @@ impl Journal {
         let own = journals.remove(&self.name).unwrap_or_default();
         // Without the record, someone else has done this, and may have published since.
         if let Some(record) =
-            self.record.as_ref().filter(|_| own.contains(&self.name) && !files.contains_key(SUCCESS))
+            self.record.as_ref().filter(|_| own.contains_key(&self.name) && !files.contains_key(SUCCESS))
         {
             self.restore(record, &own).await?;
         }
-        self.remove(own).await
+        self.remove(own.into_keys().collect()).await
     }
 
-    async fn restore(
-        &self,
-        Record { uploads, old, .. }: &Record,
-        own: &BTreeSet<String>,
-    ) -> Result<(), HostError> {
+    async fn restore(&self, Record { uploads, old, .. }: &Record, own: &Sizes) -> Result<(), HostError> {
         let (mut added, mut copies, mut success, mut whole) = (uploads.clone(), Vec::new(), None, true);
         for (index, name) in old.iter().enumerate() {
             added.remove(name);
-            let copy = own.get(&self.copy_of(index)).map(|copy| self.folder.copy(copy.clone(), name.clone()));
+            let copy = own.get_key_value(&self.copy_of(index));
+            let copy = copy.map(|(copy, bytes)| self.folder.copy(copy.clone(), name.clone(), *bytes));
             whole &= copy.is_some();
             if name == SUCCESS { success = copy } else { copies.extend(copy) }
         }
         all(copies).await?;
-        self.folder.delete(added.into_keys().collect()).await?;
+        self.folder.delete_parts(added.into_keys().filter(|name| name != SUCCESS).collect()).await?;
         all(Vec::from_iter(success.filter(|_| whole))).await
     }
 
@@ -178,9 +187,9 @@ impl Journal {
     }
 
     /// The record goes first, so that it never promises copies that have gone.
-    async fn remove(&self, mut names: BTreeSet<String>) -> Result<(), HostError> {
-        names.remove(&self.name);
+    async fn remove(&self, mut names: Vec<String>) -> Result<(), HostError> {
+        names.retain(|name| *name != self.name);
         self.folder.delete(vec![self.name.clone()]).await?;
-        self.folder.delete(Vec::from_iter(names)).await
+        self.folder.delete(names).await
     }
 }

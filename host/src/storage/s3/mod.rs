@@ -2,6 +2,7 @@
 //!
 //! Nothing is taken from the node's own environment or from an instance's metadata, and no redirect is followed.
 
+mod copy;
 mod endpoint;
 mod errors;
 mod input;

@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 
 use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{Answer, ErrorKind, HostError, Operation, Output, Reply, Staged};
+use nmhost_protocol::units::Size;
 use object_store::multipart::MultipartStore;
 use object_store::{Attribute, Attributes, GetOptions, ObjectStore};
 
 use super::journal::{Contents, Journal, all};
 use super::upload::Ticket;
-use super::{Object, S3, invalid, split};
+use super::{Object, S3, copy, invalid, split};
 use crate::storage::tenure::{Replaces, Tenure, owns, supersedes};
 use crate::storage::{SUCCESS, check_outputs, ended, exists, holds_input, no_output};
 
@@ -83,6 +84,7 @@ impl S3 {
         uploads.insert(SUCCESS.into(), upload.clone());
         let outdated = Vec::from_iter(old.files.keys().filter(|name| !uploads.contains_key(*name)).cloned());
 
+        let names = Vec::from_iter(uploads.keys().cloned());
         let journal = Journal::new(folder, tenure.attempt, uploads, &old);
         if let Err(error) = folder.claim(&journal, &old, tenure).await {
             let _ = tokio::join!(journal.abort_uploads(), journal.close());
@@ -91,8 +93,9 @@ impl S3 {
         let commit = async {
             folder.delete(Vec::from_iter(old.files.contains_key(SUCCESS).then(|| SUCCESS.into()))).await?;
             all(completions).await?;
-            folder.delete(outdated).await?;
-            self.complete(success, Ticket { upload, pieces: Vec::new() }).await
+            folder.delete_parts(outdated).await?;
+            self.complete(success, Ticket { upload, pieces: Vec::new() }).await?;
+            folder.check_published(&journal, &names).await
         };
         let committed = commit.await;
         // What cannot be tidied now is left to the next publisher.
@@ -146,7 +149,26 @@ impl Object {
             }
             replaces => replaces == Replaces::Anything,
         };
-        if allowed { Ok(()) } else { Err(exists(&self.path())) }
+        match old.files.iter().find(|(_, bytes)| **bytes > copy::MAX_BYTES) {
+            _ if !allowed => Err(exists(&self.path())),
+            Some((name, bytes)) => Err(invalid(format!(
+                "{} cannot be overwritten, since {name:?} there has {}, too much to keep a copy of; remove it first",
+                self.path(),
+                Size(*bytes)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes `_SUCCESS` back if a [late delete](Self::delete_parts) came before it. Without the journal, the folder is
+    /// another publisher's already.
+    async fn check_published(&self, journal: &Journal, names: &[String]) -> Result<(), HostError> {
+        let Contents { files, journals } = self.contents().await?;
+        let missing = names.iter().find(|name| !files.contains_key(*name));
+        let Some(name) = missing.filter(|_| journals.contains_key(&journal.name)) else { return Ok(()) };
+        self.delete(vec![SUCCESS.into()]).await?;
+        let message = format!("{}/{name} was removed as it was published; run the job again", self.path());
+        Err(HostError::new(ErrorKind::Io, message))
     }
 
     /// Whoever comes later will find the journal. This makes sure that nobody came earlier.
@@ -154,7 +176,7 @@ impl Object {
         journal.write(old).await?;
         tenure.confirm().await?;
         let Contents { files, mut journals } = self.contents().await?;
-        let stands = journals.remove(&journal.name).is_some_and(|names| names.contains(&journal.name));
+        let stands = journals.remove(&journal.name).is_some_and(|names| names.contains_key(&journal.name));
         if stands && journals.is_empty() && files == old.files {
             return Ok(());
         }

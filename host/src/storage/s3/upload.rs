@@ -13,8 +13,8 @@ use crate::failure::Failure;
 use crate::limits::{Buffers, Held};
 
 /// S3's least. Some stores want equal pieces, and a task holds two.
-const PIECE: usize = 5 << 20;
-const MAX_PIECES: usize = 10_000;
+pub(super) const PIECE: usize = 5 << 20;
+pub(super) const MAX_PIECES: usize = 10_000;
 const MAX_UNFINISHED: usize = 200_000;
 
 pub struct Upload {
