@@ -18,7 +18,7 @@ pub const BUFFER: usize = 255 << 10;
 /// The folder to write, with the options for writing it. Any path converts to one.
 ///
 /// The folder gets `part-00000` and so on, one file to a partition, and `_SUCCESS`. It appears whole or not
-/// at all. One that exists is refused before any work.
+/// at all, except on S3, where readers should wait for `_SUCCESS`. One that exists is refused before any work.
 ///
 /// ```
 /// # let sc = nmhost_sdk::SparkContext::new()?;

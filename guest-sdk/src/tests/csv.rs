@@ -163,6 +163,8 @@ fn options_settle_what_is_ambiguous() -> Result<()> {
     );
     assert_fails(read(file(b"town;unit_price\nAue;1,5\n").decimal_mark('.')), &["`1,5`", "decimal mark '.'"]);
     assert_eq!(read(file(b"town;unit_price\nAue;1.234\nBree;0.5\n"))?[0].unit_price, 1.234);
+    assert_fails(read(file(b"town;unit_price\n2.1;1.234\n")), &["`1.234`", "ambiguous"]);
+    assert_eq!(read(file(b"town\tunit_price\n2,1\t1.234\n"))?, [sale("2,1", 1.234, None)]);
     assert_fails(read(file(b"town\tunit_price\nAue\t1.234\nBree\t0,5\n")), &["`1.234`", "ambiguous"]);
 
     assert_eq!(read(file(b"Aue:1:\n").header(false).separator(':'))?, [sale("Aue", 1.0, None)]);

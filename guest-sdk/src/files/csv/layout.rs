@@ -127,8 +127,11 @@ impl Layout {
         if has_header && top.stored.contains(char::REPLACEMENT_CHARACTER) && options.replaced.is_none() {
             require_text(file, lines);
         }
-        let numbers =
-            body.iter().flat_map(|row| columns.iter().filter_map(|(_, column)| row.cells.get(*column)));
+        let columns =
+            Vec::from_iter(columns.into_iter().map(|(name, place)| Column::new(name, place, shape)));
+        // Text such as the version `2.1` says nothing of how numbers are written.
+        let places = columns.iter().filter(|column| !column.is_text).map(|column| column.place);
+        let numbers = body.iter().flat_map(|row| places.clone().filter_map(|place| row.cells.get(place)));
         Some(Self {
             separator,
             start: if has_header { top.end } else { 0 },
@@ -143,7 +146,7 @@ impl Layout {
             },
             header: has_header.then(|| top.stored.clone()),
             keeps_empty: columns.len() > 1 && may_be_all_none(shape),
-            columns: columns.into_iter().map(|(name, place)| Column::new(name, place, shape)).collect(),
+            columns,
         })
     }
 
