@@ -112,3 +112,12 @@ fn submit_runs_a_program_that_has_no_sdk_once() {
     let (_cluster, alice) = cluster_of(1);
     alice.command("submit").arg(guests::program()).arg("echo").run().success().prints("[]\n");
 }
+
+#[test]
+fn a_job_that_is_started_with_no_driver_says_how_to_run_it() {
+    let (_cluster, alice) = cluster_of(1);
+    for command in ["shell", "submit --framework"] {
+        let output = alice.command(command).arg(guests::jobs()).words("count-lines in.txt").run();
+        output.exits_with(1).says(&["needs a driver", "nmhost submit"]);
+    }
+}

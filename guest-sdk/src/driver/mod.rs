@@ -9,7 +9,7 @@ pub mod registry;
 use std::cell::RefCell;
 use std::time::Duration;
 
-use nmhost_protocol::abi::{Operation, Surroundings};
+use nmhost_protocol::abi::{Operation, SnapshotId, Surroundings};
 
 use self::defaults::Defaults;
 pub use self::job::{Action, Results, Running};
@@ -73,6 +73,17 @@ fn refuse_in_task() -> Result<()> {
     Ok(())
 }
 
+/// Any other instance would wait for ever for a master's answer. Only a driver may drop a snapshot, even one that
+/// never was.
+fn refuse_unless_driver() -> Result<()> {
+    sys::drop_snapshot(SnapshotId(u64::MAX)).map_err(|_| {
+        Error::new(
+            "a SparkContext needs a driver, which nmhost shell and --framework do not start; run this module with \
+             plain nmhost submit",
+        )
+    })
+}
+
 /// `action` must not run the user's code, or drop an RDD.
 pub fn with<R>(action: impl FnOnce(&mut Driver) -> Result<R>) -> Result<R> {
     refuse_in_task()?;
@@ -97,6 +108,7 @@ pub fn stay() -> Result<()> {
 impl Driver {
     fn start(#[cfg(not(target_family = "wasm"))] _cluster: sys::native::Guard) -> Result<Self> {
         crate::fork::report_panics();
+        refuse_unless_driver()?;
         task::draws::secret();
         let surroundings = sys::describe().map_err(Error::host)?;
         Ok(Self {

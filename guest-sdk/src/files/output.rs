@@ -59,8 +59,8 @@ impl<P: AsRef<Path>> From<P> for Output {
 }
 
 impl Output {
-    /// Replaces what is there, which stays whole until the new output is complete. A job that reads from
-    /// within the folder is refused.
+    /// Replaces whatever is at the path, even a file or a folder that no job wrote. That stays whole until the
+    /// new output is complete. A job that reads from within the folder is refused.
     pub fn overwrite(self) -> Self {
         Self { overwrite: true, ..self }
     }
