@@ -101,8 +101,9 @@ export function search(/** @type {string} */ label, /** @type {(text: string) =>
 /** A failure's text. In a backtrace, the standard library's and the SDK's frames are dimmed. */
 export function failure(/** @type {string} */ text) {
   const [message, ...traces] = text.split("\nbacktrace:\n");
-  const frames = traces.join("\n").split(/^(?= *\d+: )/m);
-  const library = /^ *\d+: (<?(core|std|alloc|nmhost_\w+)::|__|_start)|\/rustc\/|guest-sdk\/|nmhost\/sdk\//;
+  const frames = traces.join("\n").split(/^(?= *(?:\d+: |\(\d+ frames ))/m);
+  const library =
+    /^ *\(|^ *\d+: (<?(core|std|alloc|nmhost_\w+)::|__|_start)|\/rustc\/|guest-sdk\/|nmhost\/sdk\//;
   const frame = (/** @type {string} */ lines) => h(library.test(lines) ? "span.muted" : "b", {}, lines);
   return [
     h("pre.message", {}, message),
