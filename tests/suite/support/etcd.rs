@@ -1,7 +1,6 @@
 //! A real etcd on loopback.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -30,8 +29,7 @@ impl Etcd {
     /// The members of one etcd.
     pub fn members<const N: usize>() -> Option<[Self; N]> {
         let program = program()?;
-        let free = [[(); 2]; N].map(|two| two.map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
-        let urls = free.map(|two| two.map(|listener| format!("http://{}", listener.local_addr().unwrap())));
+        let urls = [[(); 2]; N].map(|two| two.map(|()| format!("http://127.0.0.1:{}", tools::free_port())));
         let all = Vec::from_iter(urls.iter().enumerate().map(|(name, [_, peer])| format!("{name}={peer}")));
         let mut members = std::array::from_fn(|name| {
             let ([url, peer], dir) = (&urls[name], tempfile::tempdir().unwrap());

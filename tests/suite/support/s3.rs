@@ -1,7 +1,6 @@
 //! A real S3 server on loopback: SeaweedFS. Its own HTTP interface shows what is stored, without nmhost.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -40,8 +39,7 @@ impl S3Server {
         weed.args(
             "-master.volumeSizeLimitMB=64 -filer.localSocket=filer.sock -s3.localSocket=s3.sock".split(' '),
         );
-        let free = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let ports = free.map(|listener| listener.local_addr().unwrap().port());
+        let ports = [(); 8].map(|()| tools::free_port());
         for (part, ports) in ["s3", "filer", "master", "volume"].into_iter().zip(ports.chunks(2)) {
             weed.args([format!("-{part}.port={}", ports[0]), format!("-{part}.port.grpc={}", ports[1])]);
         }

@@ -1,8 +1,10 @@
-//! Tools that a machine may lack.
+//! Other projects' programs, which a machine may lack.
 
-use std::env;
 use std::io::{self, Write};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{env, process};
 
 use super::ROOT;
 
@@ -22,4 +24,13 @@ pub fn find(program: &str, package: &str, problem: &str) -> Option<PathBuf> {
         leave_out(problem);
     }
     found
+}
+
+/// For a server that must be told its port. It lies below those that the kernel gives out, so no connection
+/// takes it before the server starts, or while that restarts.
+pub fn free_port() -> u16 {
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    // Suites that run side by side start far apart.
+    let next = || 20_000 + ((process::id() * 499 + GIVEN.fetch_add(1, Relaxed)) % 12_000) as u16;
+    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
