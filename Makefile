@@ -4,7 +4,7 @@
 # dependencies' features never cause a rebuild of Wasmtime.
 HOSTS := $(addprefix -p nmhost-,client cluster common master node-manager protocol resource-manager rpc runtime runtime-base \
   scheduler storage web) -p nmhost
-GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-sessions --features nmhost-sdk/parquet
+GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-parquet-examples --features nmhost-sdk/parquet
 TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job -p nmhost-samples
 SUITE := -p nmhost-suite
 SIMULATION := -p nmhost-simulation

@@ -8,7 +8,7 @@ use std::process::{Command, exit};
 const TARGET: &str = "wasm32-wasip1";
 const GUESTS: [(&str, &str); 3] = [
     ("nmhost-examples", "NMHOST_EXAMPLES_MODULE"),
-    ("nmhost-sessions", "NMHOST_SESSIONS_MODULE"),
+    ("nmhost-parquet-examples", "NMHOST_PARQUET_EXAMPLES_MODULE"),
     ("nmhost-shell", "NMHOST_SHELL_MODULE"),
 ];
 /// Where `nmhost new` puts a crate, and where it is here.

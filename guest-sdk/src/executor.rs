@@ -16,7 +16,7 @@ const REPORT_DELAY: Duration = Duration::from_millis(5);
 const REPORT_BYTES: usize = 1 << 20;
 
 pub fn run() {
-    crate::fork::report_panics();
+    crate::fork::report_panics(crate::task::origin::explain);
     if let Err(error) = Executor::register().and_then(Executor::serve) {
         panic!("the executor cannot go on: {error}");
     }

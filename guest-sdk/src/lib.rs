@@ -58,7 +58,7 @@ pub use self::accumulator::Accumulator;
 pub use self::context::{Broadcast, SparkContext};
 pub use self::data::{Data, Date, Float, Key, Number, Text, Timestamp};
 pub use self::error::{Error, Result};
-pub use self::files::{Compression, Input, Output};
+pub use self::files::{BadRecord, Compression, Input, Output};
 pub use self::operators::{Job, Stats};
 pub use self::rdd::{Items, Partitioner, Rdd, ResourceProfile};
 pub use self::spill::group::{Group, GroupIter};

@@ -5,6 +5,6 @@ use nmhost_master::JobMaster;
 use crate::sys::GuestHost;
 
 pub fn run() {
-    crate::fork::report_panics();
+    crate::fork::report_panics(crate::task::origin::explain);
     JobMaster::run(GuestHost)
 }

@@ -12,6 +12,6 @@ use nmhost_client::BuiltinModules;
 /// The embedded guest modules, which `build.rs` compiles.
 static BUILTINS: BuiltinModules = BuiltinModules {
     examples: include_bytes!(env!("NMHOST_EXAMPLES_MODULE")),
-    sessions: include_bytes!(env!("NMHOST_SESSIONS_MODULE")),
+    parquet_examples: include_bytes!(env!("NMHOST_PARQUET_EXAMPLES_MODULE")),
     shell_master: include_bytes!(env!("NMHOST_SHELL_MODULE")),
 };

@@ -2,7 +2,6 @@
 
 use nmhost_cluster::{Client, Cluster, eventually};
 
-use crate::support::gate::Gate;
 use crate::support::s3::{CREDENTIALS, S3Server};
 use crate::support::text::output_lines;
 use crate::support::{NODE, Submit, await_idle, cluster_of, cluster_with, files_under, holds, put};
@@ -58,7 +57,7 @@ fn on_s3_a_failed_or_dead_publisher_is_undone_and_a_later_attempt_replaces_its_o
     save_in_two_attempts(&alice, CREDENTIALS, "s3://data/out");
     assert_eq!(lines("out"), "2:0 2:1 2:2 2:3 2:4 2:5");
 
-    // One of the three uploads goes, so the overwrite fails after it has replaced the others' parts.
+    // One of the three uploads goes, so the overwrite fails after it has revealed the others' parts.
     let job = alice
         .job(&format!("{IN_CLUSTER} {CREDENTIALS}"), "lineage overwrite-when-told s3://data/out")
         .spawn();
@@ -71,7 +70,7 @@ fn on_s3_a_failed_or_dead_publisher_is_undone_and_a_later_attempt_replaces_its_o
     assert_eq!(lines("out"), "2:0 2:1 2:2 2:3 2:4 2:5");
     assert_eq!(s3.names(".uploads"), [""; 0]);
 
-    // What a master leaves that dies between two parts.
+    // What a master of release 1 leaves that dies between two parts.
     let uploads = r#"{"_SUCCESS": "a", "part-00000": "b", "part-00007": "c"}"#;
     let record = format!(
         r#"{{"version": 1, "attempt": "appattempt_1_0001_000001", "uploads": {uploads}, "old": []}}"#
@@ -80,38 +79,4 @@ fn on_s3_a_failed_or_dead_publisher_is_undone_and_a_later_attempt_replaces_its_o
     s3.put("new/part-00007", "stray\n");
     alice.job(CREDENTIALS, "save s3://data/new 3 1 plainly").run().success();
     assert_eq!(lines("new"), "0 1 2");
-}
-
-#[test]
-fn on_s3_a_late_delete_never_leaves_success_over_a_missing_part() {
-    let Some(s3) = S3Server::start() else { return };
-    let (cluster, alice) = cluster_with(&[&format!("{NODE} --s3-endpoint {}", s3.endpoint)]);
-    let overwrite_until = |text| {
-        let gate = Gate::before(&s3.endpoint, text);
-        let options = format!("{CREDENTIALS} --env AWS_ENDPOINT_URL={}", gate.url);
-        let job = cluster.outsider().job(&options, "overwrite s3://data/new.txt s3://data/out none").spawn();
-        gate.await_request();
-        (gate, job)
-    };
-    s3.put("new.txt", "x\n");
-    alice.job(CREDENTIALS, "save s3://data/out 4 4 well").run().success();
-    let old = s3.names("out");
-
-    // It comes before the publisher's `_SUCCESS`, so the publisher notices.
-    let (gate, job) = overwrite_until("_SUCCESS?uploadId");
-    s3.remove("out/part-00000");
-    gate.open();
-    job.wait().exits_with(1).says(&["part-00000 was removed"]);
-    assert_eq!((s3.names("out"), s3.get("out/part-00000")), (old, b"0\n".into()));
-
-    // It comes after, from a publisher that had fewer parts.
-    let (gate, stale) = overwrite_until("part-00003</Key>");
-    put(&cluster, "go-1", "");
-    let successor = "lineage overwrite-when-told s3://data/out";
-    alice.job(&format!("{IN_CLUSTER} {CREDENTIALS}"), successor).run().success();
-    assert_eq!(s3.names("out"), ["_SUCCESS", "part-00000", "part-00001", "part-00002"]);
-    gate.open();
-    stale.wait().exits_with(1);
-    let left = s3.names("out");
-    assert!(!left.contains(&"part-00002".into()) && !left.contains(&"_SUCCESS".into()), "{left:?}");
 }

@@ -98,7 +98,7 @@ fn a_master_publishes_only_its_own_files_and_only_in_a_writable_grant() {
         ("read-only/out part -", "--dir-rw"),
         ("mine/link/out part -", "leads out of its granted folder"),
         ("mine/out ../../../secret/part -", "cannot be the name"),
-        ("mine/out part ../../secret/key", "cannot be the name"),
+        ("mine/out part ../../secret/key", "was not staged"),
     ];
     for (words, reason) in cases {
         publish(words).exits_with(REFUSED).says(&[reason]);

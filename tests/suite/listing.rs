@@ -5,7 +5,6 @@ use std::os::unix::fs::symlink;
 
 use nmhost_cluster::{Cluster, Output};
 
-use crate::support::gate::Gate;
 use crate::support::s3::{CREDENTIALS, S3Server};
 use crate::support::text::output_lines;
 use crate::support::{Submit, cluster_with, put};
@@ -198,24 +197,17 @@ fn a_folder_is_refused_while_an_overwrite_has_moved_one_of_its_outputs_aside() {
 }
 
 #[test]
-fn on_s3_a_half_published_output_is_refused() {
+fn on_s3_an_output_that_release_1_has_half_published_is_refused() {
     let Some(s3) = S3Server::start() else { return };
     let (cluster, _) = cluster_with(&[]);
     let reader = Reader::of_s3(&cluster, &s3);
-    s3.put("in.txt", "a\nb\n");
-    let gate = Gate::before(&s3.endpoint, "_SUCCESS?uploadId");
-    let writer = cluster.outsider().command("example").words(CREDENTIALS).arg("--env");
-    let writer = writer.arg(format!("AWS_ENDPOINT_URL={}", gate.url));
-    let writer = writer.words("sort s3://data/in.txt s3://data/all/out").spawn();
-    gate.await_request();
+    s3.put("all/out/part-00000", "a\nb\n");
+    s3.put("all/out/_publishing-1", "{}");
     for path in ["all/out", "all", "all/out/part-*", "all/*/part-00000"] {
         reader.refuses(path, &["all/out", "only partly published", "run it again"]);
     }
-    gate.open();
-    writer.wait().success();
-    reader.reads("all", "a b");
 
     // A publisher that dies just after `_SUCCESS` leaves its journal beside a whole output.
-    s3.put("all/out/_publishing-1", "{}");
+    s3.put("all/out/_SUCCESS", "");
     reader.reads("all/out", "a b");
 }

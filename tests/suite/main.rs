@@ -45,6 +45,7 @@ mod shell;
 mod standby;
 mod stdin;
 mod support;
+mod tables;
 mod tenants;
 mod terminal;
 mod test_clusters;

@@ -63,7 +63,7 @@ fn output_on_s3_appears_whole_or_not_at_all() {
     let count = 1_600_000;
     save(&format!("{count} 1 after-an-empty-part")).success();
     assert!(lines("first").into_iter().eq((0..count).map(|number| number.to_string())));
-    assert_eq!(s3.names("out"), ["_SUCCESS", "part-00000", "part-00001"]);
+    assert_eq!(s3.parts("out"), ["_SUCCESS", "part-00000", "part-00001"]);
 
     save("10 1 fail").exits_with(1).says(&["s3://data/out already exists"]);
     assert_eq!(lines("second").len(), count);
@@ -85,7 +85,7 @@ fn an_overwrite_on_s3_replaces_all_or_nothing() {
     let old = lines("old");
 
     overwrite("new.txt", "y").exits_with(1).says(&["this line is bad"]);
-    overwrite("out/part-00001", "none").exits_with(1).says(&["out/part-00001"]);
+    overwrite("out/part-00001*", "none").exits_with(1).says(&["out/part-00001"]);
     assert_eq!(lines("kept"), old);
 
     overwrite("new.txt", "none").success();
@@ -116,10 +116,14 @@ fn sessions_runs_from_and_to_s3() {
     fs::write(dir.join("logs/day.gz"), log).unwrap();
     fs::write(dir.join("users.csv"), users).unwrap();
     sessions(&format!("--dir-rw {}", dir.display()), dir.to_str().unwrap());
-    let names = s3.names("out");
+    let (names, copy) = (s3.parts("out"), dir.join("copy"));
+    s3.download("out", &copy);
     assert_eq!(names.len(), fs::read_dir(dir.join("out")).unwrap().count());
     for name in names {
-        assert!(s3.get(&format!("out/{name}")) == fs::read(dir.join("out").join(&name)).unwrap(), "{name}");
+        assert!(
+            fs::read(copy.join(&name)).unwrap() == fs::read(dir.join("out").join(&name)).unwrap(),
+            "{name}"
+        );
     }
 }
 

@@ -51,8 +51,10 @@ fn throttling_is_waited_out_in_every_kind_of_request() {
         let refusal = match request {
             "HEAD /data/in" | "GET /data/in/a.txt" => Treatment::error(503, "SlowDown"),
             _ if request.ends_with("prefix=in%2F") => Treatment::error(429, "TooManyRequests"),
-            _ if request.starts_with("PUT /data/out/part-00000?") => Treatment::error(503, "SlowDown"),
-            _ if request.starts_with("POST /data/out/_SUCCESS?uploadId") => Treatment::error(200, "SlowDown"),
+            _ if request.starts_with("PUT /data/out/part-00000-") => Treatment::error(503, "SlowDown"),
+            _ if request.starts_with("POST") && request.contains(".commit?uploadId") => {
+                Treatment::error(200, "SlowDown")
+            }
             _ => return Treatment::Forward,
         };
         let mut counts = counts.lock().unwrap();
@@ -159,11 +161,11 @@ fn an_output_may_go_where_there_are_only_folder_markers() {
     let Some(s3) = S3Server::start() else { return };
     let (cluster, _) = cluster_with(&[]);
     s3.put("in.txt", "b\na\n");
-    // The server's own listings take over once the publisher has written its journal.
+    // The server's own listings take over once the publisher has committed.
     let is_publishing = Mutex::new(false);
     let url = proxy::start(&s3.endpoint, move |request| {
         let mut is_publishing = is_publishing.lock().unwrap();
-        *is_publishing |= request.contains("_publishing-");
+        *is_publishing |= request.starts_with("DELETE") || request.ends_with("_SUCCESS");
         match request.ends_with("prefix=out%2F") && !*is_publishing {
             true if request.contains("delimiter") => listing(&["out/"], &["out/_temporary/"]),
             true => listing(&["out/", "out/_temporary/"], &[]),

@@ -1,6 +1,6 @@
 //! The driver's connection to its master, with all the state that it must resend if it reconnects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nmhost_protocol::abi::{Address, ErrorKind, Event, Handle, HostError, Operation};
@@ -29,8 +29,8 @@ pub struct MasterConnection<H> {
     pub defined: BTreeMap<RddId, StagePlan>,
     delivered: BTreeMap<RddId, Checksums>,
     pins_nodes: bool,
-    /// The folders that this driver has saved to.
-    published: BTreeSet<String>,
+    /// How often this driver has saved to each folder.
+    published: BTreeMap<String, u32>,
     pub jobs: BTreeMap<RddId, SubmittedJob>,
 }
 
@@ -61,7 +61,7 @@ impl<H: Host> MasterConnection<H> {
             defined,
             delivered,
             pins_nodes: false,
-            published: BTreeSet::new(),
+            published: BTreeMap::new(),
             jobs,
         };
         connection.send(&FromDriver::Start)?;
@@ -100,6 +100,11 @@ impl<H: Host> MasterConnection<H> {
     /// came from this same save, whose outcome never reached the driver.
     pub fn has_published(&self, output: &Operation) -> bool {
         writes_to_any(output, &self.published)
+    }
+
+    /// How many saves to a folder this driver has completed.
+    pub fn saves_to(&self, path: &str) -> u32 {
+        self.published.get(path).copied().unwrap_or(0)
     }
 
     pub fn forget(&mut self, mut stages: Vec<RddId>) -> Result<()> {
@@ -206,7 +211,9 @@ impl<H: Host> MasterConnection<H> {
                             .filter_map(|(partition, records)| submitted.results.insert(partition, records)),
                     );
                     let saved = submitted.plan.output.as_ref().filter(|_| matches!(end, Some(Ok(()))));
-                    self.published.extend(saved.and_then(folder_of).cloned());
+                    if let Some(path) = saved.and_then(Operation::new_output_path) {
+                        *self.published.entry(path.clone()).or_default() += 1;
+                    }
                     submitted.end = end;
                 }
             }
@@ -214,17 +221,8 @@ impl<H: Host> MasterConnection<H> {
     }
 }
 
-fn folder_of(output: &Operation) -> Option<&String> {
-    match output {
-        Operation::CreateOutput { path }
-        | Operation::RedoOutput { path }
-        | Operation::ReplaceOutput { path, .. } => Some(path),
-        _ => None,
-    }
-}
-
-fn writes_to_any(output: &Operation, folders: &BTreeSet<String>) -> bool {
-    folder_of(output).is_some_and(|folder| folders.contains(folder))
+fn writes_to_any(output: &Operation, folders: &BTreeMap<String, u32>) -> bool {
+    output.new_output_path().is_some_and(|folder| folders.contains_key(folder))
 }
 
 /// Lets an output replace what this application has already published there.

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use nmhost_protocol::ByteBuf;
-use nmhost_protocol::abi::{Block, BlockId, Operation, Output, SnapshotId, Staged};
+use nmhost_protocol::abi::{Block, BlockId, Operation, Output, SnapshotId, Staged, WriteSummary};
 use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
 use nmhost_protocol::{Exit, NodeId};
 use serde::{Deserialize, Serialize};
@@ -52,6 +52,8 @@ pub struct JobPlan {
     pub snapshot_size: SnapshotSize,
     /// Creates the output folder, if the last stage writes files.
     pub output: Option<Operation>,
+    /// For a save that the event log shows, how many to its path the driver has completed before.
+    pub save_ordinal: Option<u32>,
     pub max_result_bytes: u64,
 }
 
@@ -182,8 +184,16 @@ pub enum TaskOutput {
     Block(Block),
     /// For the driver.
     Records(Records),
-    /// For the job's output folder, under this name.
-    File(String, Staged),
+    /// For the job's output folder.
+    Files(StagedFiles),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StagedFiles {
+    /// Each with its name in the folder.
+    pub files: Vec<(String, Staged)>,
+    pub summary: WriteSummary,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::events::SnapshotSize;
 use crate::settings::Settings;
+use crate::table::{PartitionFilter, Schema};
 use crate::{AttemptId, ByteBuf, ContainerId, Exit, NodeId, Resources};
 
 /// The imports' module is this, followed by the version.
@@ -116,6 +117,12 @@ pub enum Call {
     Find {
         path: String,
         glob: Option<String>,
+        /// Only the partitions that pass all of these are listed.
+        partitions: Vec<PartitionFilter>,
+    },
+    /// Gives [`Reply::Files`] with one file of a table that is not empty, if it has any. It does not wait for a writer.
+    FindSample {
+        path: String,
     },
     /// Gives a [`Reply::Handle`] that reads a listed file from `offset` up to `file.bytes`, which may be less
     /// than was listed. Opening or reading fails with [`ErrorKind::Changed`] if it has another version.
@@ -126,7 +133,7 @@ pub enum Call {
     /// Gives a [`Reply::Handle`] that writes a private file, which the master may publish.
     Stage {
         output: Output,
-        /// The name that it must be published under.
+        /// The name that it must be published under, with any partition folders. The host may make it unique.
         name: String,
     },
     /// Gives a [`Reply::Handle`], and later [`Event::Done`]. Masters only.
@@ -254,6 +261,25 @@ pub enum Operation {
     ReplaceOutput {
         path: String,
         inputs: Vec<String>,
+        #[serde(default)]
+        partition_by: Vec<String>,
+        /// Without this, removing a partition that the output does not have is refused.
+        #[serde(default)]
+        whole_table: bool,
+    },
+    /// As `CreateOutput`, but the files are added to the table at the path.
+    AppendOutput {
+        path: String,
+        schema: Schema,
+        id: WriteId,
+    },
+    /// As `AppendOutput`, but the old files of the partitions that get new ones are removed. Publishing is refused if
+    /// one of `inputs` lies in such a partition.
+    ReplacePartitions {
+        path: String,
+        inputs: Vec<String>,
+        schema: Schema,
+        id: WriteId,
     },
     /// As `CreateOutput`, but what this same application has published at the path is replaced.
     RedoOutput {
@@ -264,6 +290,8 @@ pub enum Operation {
     Publish {
         output: Output,
         files: Vec<(String, Staged)>,
+        #[serde(default)]
+        summary: WriteSummary,
     },
     Abort(Output),
     /// Gives [`Reply::Block`], a copy on another of the attempt's nodes.
@@ -273,11 +301,56 @@ pub enum Operation {
     },
 }
 
+impl Operation {
+    /// The path of the output that this begins.
+    pub fn new_output_path(&self) -> Option<&String> {
+        match self {
+            Self::CreateOutput { path }
+            | Self::RedoOutput { path }
+            | Self::ReplaceOutput { path, .. }
+            | Self::AppendOutput { path, .. }
+            | Self::ReplacePartitions { path, .. } => Some(path),
+            Self::Publish { .. } | Self::Abort(_) | Self::CopyBlock { .. } => None,
+        }
+    }
+}
+
+/// Names a write that changes a table in place, so that it is committed only once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteId {
+    /// A random number of the driver. It differs when `main` runs again.
+    pub driver: u64,
+    pub job: u32,
+    /// How many saves to this table the driver has completed before.
+    pub ordinal: u32,
+}
+
+/// What the tasks of a write know of its rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteSummary {
+    pub rows: u64,
+    /// The sum of the rows' hashes, which tells whether a later attempt has the same.  Only writes in place need it.
+    pub digest: u64,
+    /// A bit for each partition column whose values are not text.
+    pub typed_keys: u32,
+}
+
+impl std::ops::AddAssign for WriteSummary {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.digest = self.digest.wrapping_add(other.digest);
+        self.typed_keys |= other.typed_keys;
+    }
+}
+
 /// An output folder that is being written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub path: String,
     pub token: u64,
+    /// Whether the write changes a table in place.
+    #[serde(default)]
+    pub in_place: bool,
 }
 
 /// The host's name for a finished file that is not yet published.

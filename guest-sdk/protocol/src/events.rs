@@ -44,6 +44,18 @@ pub enum Event {
         name: String,
         snapshot: SnapshotSize,
     },
+    /// Written just before the `JobEnded` of a successful save. A checkpoint has none.
+    OutputPublished {
+        job: u32,
+        path: String,
+        /// How many saves to this path the driver had completed before. A later attempt that repeats a save has the same.
+        ordinal: u32,
+        rows: u64,
+        files: u64,
+        bytes: u64,
+        /// How many `key=value` folders were written, which is 0 for output that is not partitioned.
+        partitions: u64,
+    },
     JobEnded {
         job: u32,
         failure: Option<String>,
@@ -138,6 +150,10 @@ task_metrics! {
     shuffle_remote_bytes,
     spilled_bytes,
     result_bytes,
+    input_records,
+    output_records,
+    shuffle_written_records,
+    shuffle_read_records,
 }
 
 /// The number of buckets for each doubling of a duration. A bucket's middle is within 5% of every duration in it.

@@ -1,8 +1,9 @@
 //! What nmhost and its guests must agree on. It does no I/O, and builds natively and for wasm.
 //!
 //! Read [`abi`] for what a guest can ask of its host, [`master`] for what an ApplicationMaster says
-//! to the cluster, and [`events`] for the record it keeps. [`listing`] has the rules for which files a path
-//! means. Messages that only hosts exchange, or only guests, are not here.
+//! to the cluster, and [`events`] for the record it keeps. [`table`] says how files make a table,
+//! [`listing`] which files a path means, and [`commit`] how a write becomes visible.
+//! Messages that only hosts exchange, or only guests, are not here.
 //!
 //! # How these types may grow
 //!
@@ -20,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 pub mod abi;
+pub mod commit;
 pub mod events;
 #[deny(missing_docs)]
 mod exit;
@@ -30,6 +32,7 @@ pub mod master;
 #[deny(missing_docs)]
 mod resources;
 pub mod settings;
+pub mod table;
 pub mod units;
 pub mod wire;
 

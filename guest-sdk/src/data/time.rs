@@ -99,6 +99,9 @@ impl Date {
 /// accepted, since `01/02/03` could be any of three days.
 fn parse(text: &str) -> Result<(NaiveDateTime, i32), Error> {
     let zoned = |time: DateTime<chrono::FixedOffset>| (time.naive_local(), time.offset().local_minus_utc());
+    if let Some(date) = plain_date(text) {
+        return Ok((date.and_time(NaiveTime::MIN), 0));
+    }
     if let Ok(time) = DateTime::parse_from_rfc3339(text) {
         return Ok(zoned(time));
     }
@@ -124,6 +127,17 @@ fn parse(text: &str) -> Result<(NaiveDateTime, i32), Error> {
              ambiguous; read it as a String, and parse that",
         )
     })
+}
+
+/// Reads exactly `2031-05-17`, many times as fast as the general parser. A partition's date is read for every row.
+fn plain_date(text: &str) -> Option<NaiveDate> {
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |number, digit| {
+            digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0'))
+        })
+    };
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.as_bytes() else { return None };
+    NaiveDate::from_ymd_opt(number(&[y1, y2, y3, y4])? as i32, number(&[m1, m2])?, number(&[d1, d2])?)
 }
 
 pub const TOO_FINE: &str = "it is finer than a Timestamp's microseconds; read it as a String";

@@ -105,7 +105,7 @@ pub fn pin_nodes() -> Result<()> {
 
 impl Driver {
     fn start(#[cfg(not(target_family = "wasm"))] _cluster: sys::native::Guard) -> Result<Self> {
-        crate::fork::report_panics();
+        crate::fork::report_panics(crate::task::origin::explain);
         refuse_unless_driver()?;
         task::rngs::secret();
         task::hash_keys::locate();

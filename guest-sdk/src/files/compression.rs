@@ -19,7 +19,7 @@ pub enum Compression {
 }
 
 /// A streaming compressor. It takes the next bytes, or `None` at the end, and returns the output that is ready.
-pub type Encoder = Box<dyn FnMut(Option<&[u8]>) -> io::Result<Vec<u8>>>;
+pub type Encoder = Box<dyn FnMut(Option<&[u8]>) -> io::Result<Vec<u8>> + Send>;
 
 impl Compression {
     pub(super) fn extension(self) -> &'static str {

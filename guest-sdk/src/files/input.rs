@@ -4,11 +4,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nmhost_protocol::table::PartitionFilter;
 use nmhost_protocol::units::MIB;
+use serde::Serialize;
 
 use super::encoding::{self, Transcode};
-use super::find::find;
+use super::find::find_all;
+use super::partition_value;
+use super::position::SplitSource;
 use super::splits::{FileSplit, InputSplits};
+use crate::task::origin;
 use crate::{Accumulator, Items, Rdd, SparkContext};
 
 /// What to read, with the options for reading it. Any path converts to one.
@@ -36,6 +41,7 @@ use crate::{Accumulator, Items, Rdd, SparkContext};
 pub struct Input {
     paths: Vec<PathBuf>,
     partitions: Option<usize>,
+    filters: Vec<PartitionFilter>,
     options: ReadOptions,
     skips_empty_files: bool,
     /// The error from an invalid option, which is reported when the files are listed.
@@ -59,6 +65,12 @@ pub struct ReadOptions {
     pub may_be_missing: Vec<String>,
 }
 
+impl ReadOptions {
+    pub fn new() -> Self {
+        Self { max_record_size: 8 * MIB, ..Self::default() }
+    }
+}
+
 impl<P: AsRef<Path>> From<P> for Input {
     fn from(path: P) -> Self {
         Self::all([path])
@@ -69,14 +81,38 @@ impl Input {
     /// Reads several paths, one after another.
     pub fn all(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
         let paths = paths.into_iter().map(|path| crate::working_directory::resolve(path.as_ref())).collect();
-        let options = ReadOptions { max_record_size: 8 * MIB, ..ReadOptions::default() };
-        Self { paths, partitions: None, options, skips_empty_files: false, defect: None }
+        let (filters, options) = (Vec::new(), ReadOptions::new());
+        Self { paths, partitions: None, filters, options, skips_empty_files: false, defect: None }
     }
 
     /// Asks for this many partitions. By default large files are split and small ones packed, into
     /// partitions of at most 32 MiB that keep every core busy.
     pub fn partitions(self, partitions: usize) -> Self {
         Self { partitions: Some(partitions), ..self }
+    }
+
+    /// Reads only the partitions of a table in which `column` has one of these values. The others are not even listed.
+    /// `None` is the null partition. Each further call narrows the choice.
+    ///
+    /// ```
+    /// # let sc = nmhost_sdk::SparkContext::new()?;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let table = dir.path().join("table");
+    /// use nmhost_sdk::{Input, Output};
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Visit {
+    ///     id: i64,
+    ///     day: i64,
+    /// }
+    /// sc.range(0..9, 2).map(|id| Visit { id, day: id / 3 }).save_as_csv(Output::from(&table).partition_by(["day"]))?;
+    /// let visits = sc.csv_file::<Visit>(Input::from(&table).only_partitions("day", [0, 2]));
+    /// assert_eq!(visits.map(|visit| visit.id).collect()?, [0, 1, 2, 6, 7, 8]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn only_partitions(mut self, column: &str, values: impl IntoIterator<Item: Serialize>) -> Self {
+        let filter = self.accept(partition_value::filter(column, values).map_err(|error| error.to_string()));
+        self.filters.extend(filter);
+        self
     }
 
     /// Reads text in this encoding and not UTF-8, such as `windows-1252`, `utf-16` or `shift_jis`. The names
@@ -93,7 +129,7 @@ impl Input {
     }
 
     /// Leaves out the CSV, JSON or Parquet records that do not fit the type, and adds 1 to `count` for each.
-    /// A damaged file still fails the job.
+    /// A damaged file still fails the job. [`BadRecord`](crate::BadRecord) says how to see them.
     ///
     /// ```
     /// # let sc = nmhost_sdk::SparkContext::new()?;
@@ -197,11 +233,11 @@ impl Input {
 
     fn list(self, sc: &SparkContext) -> Result<InputSplits, String> {
         self.defect.map_or(Ok(()), Err)?;
-        let mut files = Vec::new();
-        for path in &self.paths {
-            let not_text = || format!("the path {path:?} is not UTF-8; rename it");
-            files.extend(find(path.to_str().ok_or_else(not_text)?)?);
-        }
+        let paths = self
+            .paths
+            .iter()
+            .map(|path| path.to_str().ok_or_else(|| format!("the path {path:?} is not UTF-8; rename it")));
+        let mut files = find_all(&paths.collect::<Result<Vec<_>, _>>()?, &self.filters)?;
         // If every file is empty, none is skipped, so that the format's reader reports the error.
         if self.skips_empty_files && files.iter().any(|file| file.bytes > 0) {
             let mut empty = files.extract_if(.., |file| file.bytes == 0);
@@ -237,7 +273,13 @@ impl SparkContext {
         };
         let input_paths = splits.input_paths();
         let mut rdd = Rdd::new(operator, splits.partitions, Vec::new(), move |partition| {
-            Items::new(splits.for_partition(partition).into_iter().flat_map(read.clone()))
+            origin::track();
+            let read = read.clone();
+            let items = splits.for_partition(partition).into_iter().flat_map(move |split| {
+                origin::open(SplitSource::whole(&split.file.info));
+                read(split)
+            });
+            Items::counted(items, |metrics| &mut metrics.input_records)
         });
         Arc::get_mut(&mut rdd.node).expect("it is new").reads = input_paths;
         rdd

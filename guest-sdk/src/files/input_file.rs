@@ -5,23 +5,42 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use nmhost_protocol::abi::FileInfo;
-use nmhost_protocol::units::MIB;
 
+use super::bad_records::{BadRecord, BadRecordQueue};
 use super::input::ReadOptions;
-use super::lines::{BOM, LineChunks, LineReader, Lines};
+use super::lines::{BOM, LineChunks, Lines};
+use super::position::MAX_OFFSET_FOR_LINE_NUMBER;
 use super::record_error::RecordError;
-use crate::task::fail_fatally;
-
-/// The largest offset for which an error gives a line number. Finding the number means reading all earlier lines.
-const MAX_OFFSET_FOR_LINE_NUMBER: u64 = 256 * MIB;
+use crate::task::{fail_fatally, origin};
 
 #[derive(Clone)]
 pub struct InputFile {
     pub info: FileInfo,
     pub options: Arc<ReadOptions>,
+    /// Set if the job reads the bad records, and not the good ones.
+    pub bad_records: Option<BadRecordQueue>,
+}
+
+/// A record that is rejected.
+#[derive(Clone, Copy)]
+pub enum Rejected<'t> {
+    /// With its offset.
+    Text(u64, &'t str),
+    #[cfg(feature = "parquet")]
+    Row(u64),
 }
 
 impl InputFile {
+    pub fn new(info: FileInfo, options: Arc<ReadOptions>) -> Self {
+        Self { info, options, bad_records: None }
+    }
+
+    /// Whether the reader must give `None`, so that a bad record can be taken.
+    #[inline]
+    pub fn has_bad_record(&self) -> bool {
+        self.bad_records.as_ref().is_some_and(|queue| !queue.borrow().is_empty())
+    }
+
     /// Decodes the bytes that were read at `offset`, dropping the file's BOM.
     pub fn decode<'b>(&self, offset: u64, bytes: &'b [u8]) -> Cow<'b, str> {
         let bom = if offset == 0 && bytes.starts_with(BOM) { BOM.len() } else { 0 };
@@ -31,8 +50,11 @@ impl InputFile {
     /// Like [`decode`](Self::decode), for one record, which may be skipped.
     #[inline]
     pub fn decode_record<'b>(&self, offset: u64, bytes: &'b [u8]) -> Option<Cow<'b, str>> {
-        let skip =
-            |why| self.options.skipped.as_ref().map_or_else(|| fail_fatally(why), |count| count.add(1));
+        let skip = |why: String| {
+            if !self.skip(Some(offset), &String::from_utf8_lossy(bytes), &why) {
+                fail_fatally(why)
+            }
+        };
         self.text(offset, bytes).map_err(skip).ok()
     }
 
@@ -60,19 +82,44 @@ impl InputFile {
         ))
     }
 
-    /// Skips and counts a bad record if the job allows that, or else fails the job. Only a failure calls `position`.
+    /// Skips a bad record if the job allows that, or else fails the job.
     #[cold]
-    pub fn reject(&self, position: impl FnOnce() -> String, why: RecordError) {
-        match &self.options.skipped {
-            _ if why.affects_file() => self.fail(position(), why),
-            Some(count) => count.add(1),
-            None => self.fail(
-                position(),
-                format_args!(
-                    "{why}. To leave out such records, use Input::from(path).skip_bad_records(&count)"
-                ),
-            ),
+    pub fn reject(&self, record: Rejected, why: RecordError) {
+        let (offset, text) = match record {
+            Rejected::Text(offset, text) => (Some(offset), text),
+            #[cfg(feature = "parquet")]
+            Rejected::Row(_) => (None, ""),
+        };
+        let position = || match record {
+            Rejected::Text(offset, _) => self.line_at(offset),
+            #[cfg(feature = "parquet")]
+            Rejected::Row(row) => format!("row {row}"),
+        };
+        if why.affects_file() {
+            self.fail(position(), why)
+        } else if !self.skip(offset, text, &why) {
+            let remedy = "To leave out such records, use Input::from(path).skip_bad_records(&count)";
+            self.fail(position(), format_args!("{why}. {remedy}"))
         }
+    }
+
+    /// Counts or keeps the current record, and gives false if the job wants neither.
+    fn skip(&self, offset: Option<u64>, text: &str, why: &dyn Display) -> bool {
+        match (&self.bad_records, &self.options.skipped) {
+            (Some(queue), _) => {
+                let (path, text, reason) = (self.info.path.clone(), text.into(), why.to_string());
+                queue.borrow_mut().push_back(BadRecord {
+                    path,
+                    line: origin::number(),
+                    offset,
+                    text,
+                    reason,
+                });
+            }
+            (None, Some(count)) => count.add(1),
+            (None, None) => return false,
+        }
+        true
     }
 
     #[cold]
@@ -92,10 +139,13 @@ impl InputFile {
         if offset > MAX_OFFSET_FOR_LINE_NUMBER {
             return format!("the line at offset {offset}");
         }
-        let (mut lines, mut number) = (Lines::new(LineChunks::open(self.clone(), 0..offset)), 1);
-        while lines.next_line().is_some_and(|line| line.offset < offset) {
-            number += 1;
-        }
-        format!("line {number} (offset {offset})")
+        format!("line {} (offset {offset})", self.line_number(offset))
+    }
+
+    #[cold]
+    pub fn line_number(&self, offset: u64) -> u64 {
+        let mut lines = Lines::new(LineChunks::open(self.clone(), 0..offset));
+        lines.skip_to(offset);
+        lines.count() + 1
     }
 }

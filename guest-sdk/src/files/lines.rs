@@ -7,8 +7,10 @@ use nmhost_protocol::abi::CHUNK;
 use nmhost_protocol::units::Size;
 
 use super::input_file::InputFile;
+use super::position::SplitSource;
 use super::source::ByteSource;
 use super::splits::FileSplit;
+use crate::task::origin;
 use crate::{Text, task};
 
 pub const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -27,8 +29,11 @@ pub struct LineChunks {
 }
 
 impl LineChunks {
+    /// Opens a split, and makes its lines the origin of the next records.
     pub fn of(split: FileSplit) -> Option<Self> {
-        split.text_range().map(|range| Self::open(split.file, range))
+        let range = split.text_range()?;
+        origin::open(SplitSource::lines(&split.file.info, range.start));
+        Some(Self::open(split.file, range))
     }
 
     pub fn open(file: InputFile, range: Range<u64>) -> Self {
@@ -144,6 +149,7 @@ pub fn split<T>(chunk: Text, make: impl Fn(&Text, Range<usize>) -> T) -> impl It
         let len = memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
         let line = start..start + len;
         start = line.end + ending_len(&rest[len..]);
+        origin::advance();
         Some(make(&chunk, line))
     })
 }
@@ -181,11 +187,18 @@ pub struct Lines {
     chunks: LineChunks,
     /// How many bytes of the current chunk have been returned.
     used: usize,
+    count: u64,
 }
 
 impl Lines {
     pub fn new(chunks: LineChunks) -> Self {
-        Self { chunks, used: 0 }
+        Self { chunks, used: 0, count: 0 }
+    }
+
+    /// How many lines have been returned or skipped.
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
     #[inline]
@@ -236,6 +249,7 @@ impl LineReader for Lines {
         let line =
             Line::first(&self.chunks.buffer[self.used..self.chunks.len], self.chunks.at + self.used as u64);
         self.used += line.bytes.len();
+        self.count = self.count.wrapping_add(1);
         Some(line)
     }
 }

@@ -3,8 +3,9 @@
 //! The driver [finds](find) an [`Input`]'s files and divides them into [splits]. A task reads each split as
 //! [bytes](source), which most formats cut into [lines] and then parse into items. Formats with columns learn a type's
 //! fields from its [shape], and an item's values from its [tokens]. They match the [record's type](record_type) to a
-//! file's columns and to its [partition columns](partition_columns).
+//! file's columns and to its partition columns.
 
+mod bad_records;
 mod cell;
 mod compression;
 mod csv;
@@ -20,7 +21,8 @@ mod object_file;
 mod output;
 #[cfg(feature = "parquet")]
 mod parquet;
-mod partition_columns;
+mod partition_value;
+mod position;
 mod precision;
 mod record_error;
 mod record_type;
@@ -30,6 +32,8 @@ mod splits;
 mod text;
 mod tokens;
 
+pub use self::bad_records::BadRecord;
 pub use self::compression::Compression;
 pub use self::input::Input;
+pub(crate) use self::output::FileFormat;
 pub use self::output::Output;

@@ -8,15 +8,17 @@
 //!
 //! Numbers are little-endian. The index lets several tasks read one file, and shows that the file is complete.
 
+use std::hash::BuildHasher;
 use std::io::Read;
 use std::ops::Range;
 
 use nmhost_protocol::abi::FileInfo;
 use serde::Serialize;
 
-use super::output::{BUFFER, PartFile};
+use super::output::{BUFFER, FileFormat, PartFile};
 use super::source::{ByteSource, read_range};
 use super::splits::FileSplit;
+use crate::hash::FastState;
 use crate::task::{self, fail_fatally};
 use crate::{Data, Error, Input, Output, Rdd, Result, SparkContext, codec};
 
@@ -124,14 +126,16 @@ impl<'a, T: Serialize + 'a> Rdd<'a, T> {
                 "object files cannot be compressed; leave out the option, or save Parquet",
             ));
         }
-        self.save("save_as_object_file", &output, ".objects", |mut items, file| {
+        self.save("save_as_object_file", &output, FileFormat::OBJECTS, |mut items, file| {
             file.write(&[MAGIC, &[VERSION]].concat());
             let (mut frame, mut index, mut end) = (Vec::new(), Vec::new(), HEAD);
             loop {
                 while frame.len() < BUFFER
                     && let Some(item) = items.next()
                 {
+                    let start = frame.len();
                     codec::encode(&item, &mut frame).unwrap_or_else(fail_fatally);
+                    file.count_row(|| FastState.hash_one(&frame[start..]));
                 }
                 if frame.is_empty() {
                     break;

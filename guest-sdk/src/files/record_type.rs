@@ -1,5 +1,6 @@
 //! Matches the type of a job's records to the named columns of a file and of its folders.
 
+use nmhost_protocol::table::{PartitionColumn, partition_columns};
 use serde::de::value::UnitDeserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed};
 
@@ -7,7 +8,7 @@ use super::cell::{Cell, NumberFormat};
 use super::input::ReadOptions;
 use super::input_file::InputFile;
 use super::near_miss::{self, is_near};
-use super::partition_columns::{PartitionColumn, partition_columns};
+
 use super::record_error::{Excerpt, RecordError, Result};
 use super::shape::{Field, FlattenedFields, Shape, likely_field_names};
 

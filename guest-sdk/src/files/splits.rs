@@ -76,7 +76,7 @@ impl InputSplits {
             let range = ours.start.saturating_sub(start)..ours.end.min(end).checked_sub(start)?;
             // The split with the file's midpoint is primary, so that files of similar size go to different partitions.
             let is_primary = range.contains(&((end - start) / 2));
-            let file = InputFile { info: self.files[index].clone(), options: self.options.clone() };
+            let file = InputFile::new(self.files[index].clone(), self.options.clone());
             (!range.is_empty()).then_some(FileSplit { file, range, is_primary })
         });
         splits.collect()
@@ -95,7 +95,7 @@ impl InputSplits {
 impl FileSplit {
     /// The range of text that this split reads, if any. A compressed or transcoded file is not splittable.
     pub fn text_range(&self) -> Option<Range<u64>> {
-        let InputFile { info, options } = &self.file;
+        let InputFile { info, options, .. } = &self.file;
         let is_splittable = || {
             options.encoding.is_none() && Codec::of_name(&info.path).is_none() && {
                 let start = source::read_range(info, 0..info.bytes.min(MAGIC_LEN));

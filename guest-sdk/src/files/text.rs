@@ -1,13 +1,14 @@
 //! Reads and writes text files by line, and reads whole files.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
+use std::io::Write;
 use std::ops::Range;
 
 use nmhost_protocol::units::Size;
 
 use super::input_file::InputFile;
 use super::lines::{self, LineChunks, LineReader, Lines};
-use super::output::BUFFER;
+use super::output::FileFormat;
 use super::source::ByteSource;
 use super::splits::FileSplit;
 use crate::task::{self, fail_fatally};
@@ -94,7 +95,10 @@ impl SparkContext {
     pub fn byte_lines(&self, input: impl Into<Input>) -> Rdd<'static, Vec<u8>> {
         self.read("byte_lines", input.into(), |split| {
             let mut lines = LineChunks::of(split).map(Lines::new);
-            std::iter::from_fn(move || Some(lines.as_mut()?.next_line()?.content().to_vec()))
+            std::iter::from_fn(move || {
+                task::origin::advance();
+                Some(lines.as_mut()?.next_line()?.content().to_vec())
+            })
         })
     }
 
@@ -153,17 +157,11 @@ impl<'a, T: 'a> Rdd<'a, T> {
     where
         T: Display,
     {
-        self.save("save_as_text_file", &output.into(), "", |items, file| {
-            let mut text = String::new();
-            items.for_each(|item| {
-                write!(text, "{item}").unwrap_or_else(fail_fatally);
-                text.push('\n');
-                if text.len() >= BUFFER {
-                    file.write(text.as_bytes());
-                    text.clear();
-                }
-            });
-            file.write(text.as_bytes());
+        self.save("save_as_text_file", &output.into(), FileFormat::TEXT, |items, file| {
+            file.write_each(items, |item, bytes| {
+                write!(bytes, "{item}").unwrap_or_else(fail_fatally);
+                bytes.push(b'\n');
+            })
         })
     }
 
@@ -173,7 +171,7 @@ impl<'a, T: 'a> Rdd<'a, T> {
     where
         T: AsRef<[u8]>,
     {
-        self.save("save_as_byte_lines", &output.into(), "", |items, file| {
+        self.save("save_as_byte_lines", &output.into(), FileFormat::TEXT, |items, file| {
             file.write_each(items, |item, bytes| {
                 bytes.extend_from_slice(item.as_ref());
                 bytes.push(b'\n');

@@ -1,12 +1,14 @@
 //! Serializes any serde value into a flat list of tokens, in a buffer that is reused for the next value.
 
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 
 use itertools::Itertools;
-use serde::ser::{self, Serialize, Serializer};
+use serde::ser::{self, Serialize, SerializeStruct as _, Serializer};
 
 use super::record_error::{RecordError, Result};
 use crate::data::time::{DATE, TIMESTAMP};
+use crate::hash::FastState;
 use crate::{Date, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +16,8 @@ pub enum Token {
     Null,
     /// A field that serde was told to leave out.
     Skipped,
+    /// The key of an entry that goes into a folder's name, and not into the file.
+    Omitted,
     Bool(bool),
     Signed(i64),
     Unsigned(u64),
@@ -40,6 +44,8 @@ pub struct TokenBuffer {
     bytes: Vec<u8>,
     /// Set while a `Timestamp` or a `Date` is serialized, so that it writes its number instead of text.
     is_compact: bool,
+    /// The Rust type of each field of a struct, by the index of its key, if those are wanted.
+    field_types: Option<Vec<(usize, Name)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,7 +60,26 @@ impl TokenBuffer {
         self.text.clear();
         self.bytes.clear();
         value.serialize(&mut *self)?;
-        Ok(Value { tokens: self, at: 0 })
+        Ok(self.at(0))
+    }
+
+    /// Like [`of`](Self::of), but the fields of structs have their [`field_type`](Value::field_type).
+    pub fn with_field_types(value: &impl Serialize) -> Result<Self> {
+        let mut tokens = Self { field_types: Some(Vec::new()), ..Self::default() };
+        tokens.of(value)?;
+        Ok(tokens)
+    }
+
+    /// The value at an [`index`](Value::index).
+    #[inline]
+    pub fn at(&self, index: usize) -> Value<'_> {
+        Value { tokens: self, at: index }
+    }
+
+    /// Hides the entry whose key is at this index from [`entries`](Value::entries).
+    #[inline]
+    pub fn omit(&mut self, key: usize) {
+        self.tokens[key] = Token::Omitted;
     }
 
     #[inline]
@@ -79,16 +104,53 @@ impl TokenBuffer {
 }
 
 impl<'t> Value<'t> {
+    pub fn index(self) -> usize {
+        self.at
+    }
+
+    /// For the key of a struct's field, the name of the field's Rust type.
+    pub fn field_type(self) -> Option<Name> {
+        self.tokens.field_types.as_ref()?.iter().find(|(at, _)| *at == self.at).map(|(_, name)| *name)
+    }
+
+    pub fn digest(self) -> u64 {
+        let mut hasher = FastState.build_hasher();
+        for value in (self.at..self.end()).map(|at| Self { at, ..self }) {
+            std::mem::discriminant(value.token()).hash(&mut hasher);
+            match *value.token() {
+                Token::Bool(value) => value.hash(&mut hasher),
+                Token::Signed(number) => number.hash(&mut hasher),
+                Token::Unsigned(number) => number.hash(&mut hasher),
+                Token::F32(number) => number.to_bits().hash(&mut hasher),
+                Token::F64(number) => number.to_bits().hash(&mut hasher),
+                Token::Timestamp(time) => time.hash(&mut hasher),
+                Token::Date(date) => date.hash(&mut hasher),
+                Token::List(end) | Token::Map(end) => end.hash(&mut hasher),
+                _ => value.bytes().hash(&mut hasher),
+            }
+        }
+        hasher.finish()
+    }
+
     pub fn token(self) -> &'t Token {
         &self.tokens.tokens[self.at]
     }
 
+    #[inline]
     pub fn text(self) -> Option<&'t str> {
         match self.token() {
             Token::Text(range) | Token::Wide(range) => Some(&self.tokens.text[range.clone()]),
             Token::Name(name) => Some(name),
             _ => None,
         }
+    }
+
+    /// Whether this key is `name`. Each row compares all its keys, and a call to `memcmp` costs more than a short name.
+    #[inline]
+    pub fn is_named(self, name: &str) -> bool {
+        self.text().is_some_and(|text| {
+            text.len() == name.len() && text.bytes().zip(name.bytes()).all(|(a, b)| a == b)
+        })
     }
 
     pub fn bytes(self) -> Option<&'t [u8]> {
@@ -108,7 +170,7 @@ impl<'t> Value<'t> {
     }
 
     pub fn entries(self) -> impl Iterator<Item = (Self, Self)> + Clone {
-        self.parts().tuples()
+        self.parts().tuples().filter(|(key, _): &(Self, Self)| !matches!(key.token(), Token::Omitted))
     }
 
     /// Fails if the value holds NaN or an infinity, which the JSON writer would silently turn into `null`.
@@ -136,7 +198,7 @@ impl Serialize for Value<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
         let text = self.text().unwrap_or_default();
         match *self.token() {
-            Token::Null | Token::Skipped => to.serialize_none(),
+            Token::Null | Token::Skipped | Token::Omitted => to.serialize_none(),
             Token::Bool(value) => to.serialize_bool(value),
             Token::Signed(number) => to.serialize_i64(number),
             Token::Unsigned(number) => to.serialize_u64(number),
@@ -151,6 +213,16 @@ impl Serialize for Value<'_> {
             Token::Timestamp(time) => time.serialize(to),
             Token::Date(date) => date.serialize(to),
             Token::List(_) => to.collect_seq(self.parts()),
+            // serde_json knows its raw values and its long numbers by the name of a struct.
+            Token::Map(_)
+                if let Some((key, value)) = self.entries().next()
+                    && let Token::Name(name) = *key.token()
+                    && name.starts_with("$serde_json::private::") =>
+            {
+                let mut special = to.serialize_struct(name, 1)?;
+                special.serialize_field(name, &value)?;
+                special.end()
+            }
             Token::Map(_) => {
                 to.collect_map(self.entries().filter(|(_, value)| *value.token() != Token::Skipped))
             }
@@ -267,8 +339,9 @@ impl<'t> Serializer for &'t mut TokenBuffer {
         variant: Name,
         value: &T,
     ) -> Result {
-        let mut map = self.open(None, Token::Map(0))?;
-        ser::SerializeStruct::serialize_field(&mut map, variant, value)?;
+        let map = self.open(None, Token::Map(0))?;
+        map.tokens.push(Token::Name(variant))?;
+        value.serialize(&mut *map.tokens).map_err(|error| error.in_field(variant))?;
         map.close()
     }
 
@@ -340,6 +413,9 @@ macro_rules! compounds {
             type Error = RecordError;
 
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: Name, value: &T) -> Result {
+                if let Some(types) = &mut self.tokens.field_types {
+                    types.push((self.tokens.tokens.len(), std::any::type_name::<T>()));
+                }
                 self.tokens.push(Token::Name(name))?;
                 value.serialize(&mut *self.tokens).map_err(|error| error.in_field(name))
             }

@@ -17,7 +17,7 @@ pub struct ApplicationMaster {
 impl ApplicationMaster {
     /// Makes the application RUNNING. Only a module that was submitted with `--framework` may.
     pub fn register() -> Result<Self, Error> {
-        crate::fork::report_panics();
+        crate::fork::report_panics(crate::task::origin::explain);
         AmRmClient::register(GuestHost).map(|client| Self { client })
     }
 

@@ -8,6 +8,7 @@ use itertools::Either;
 
 use crate::blocks::{BlockReader, BlockWriter, FRAME_HEADER};
 use crate::error::{Error, Result};
+use crate::files::FileFormat;
 use crate::task::fail_fatally;
 use crate::{Data, Items, Output, Rdd, SparkContext, codec, driver, sys, working_directory};
 
@@ -42,10 +43,10 @@ impl<T: Data> Rdd<'_, T> {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         let path =
             folder.ok_or_else(|| Error::new(advice))?.join(format!("{attempt}-{}-{time}", self.node.id.0));
-        self.save("checkpoint", &Output::from(&path), "", |items, file| {
+        self.save("checkpoint", &Output::from(&path), FileFormat::CHECKPOINT, |items, file| {
             BlockWriter::write_file(file.handle, items)
         })?;
-        let files = sys::list(&path.to_string_lossy()).map_err(Error::host)?;
+        let files = sys::list(&path.to_string_lossy(), None, &[]).map_err(Error::host)?;
         if files.len() != self.num_partitions().max(1) {
             return Err(Error::new(format_args!(
                 "the checkpoint {} was changed as it was made",

@@ -46,6 +46,7 @@ impl<'a, T: Data> Rdd<'a, T> {
                 last: last.again(),
                 partitions,
                 output: None,
+                save_ordinal: None,
                 max_result_bytes,
             })?;
             let result = action.submit().and_then(|job| job.wait::<T>());

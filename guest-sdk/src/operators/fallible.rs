@@ -24,9 +24,10 @@ impl CallSite {
         // `{error:#}` makes `anyhow` show the chain of causes.
         result.unwrap_or_else(|error| {
             task::fail(TaskFailure::Error(format!(
-                "{operator} at {}:{}: {error:#}",
+                "{operator} at {}:{}: {error:#}{}",
                 site.file(),
-                site.line()
+                site.line(),
+                task::origin::explain()
             )))
         })
     }

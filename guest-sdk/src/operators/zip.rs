@@ -1,17 +1,20 @@
 //! Pairs items by their position.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::Location;
+use std::sync::Arc;
 
 use itertools::{EitherOrBoth, Itertools};
 
-use crate::rdd::Dependency;
+use crate::rdd::{Dependency, RddNode};
 use crate::{Items, Rdd, task};
 
 impl<'a, T: 'a> Rdd<'a, T> {
     /// Pairs the items of two RDDs, which must have the same number of partitions and of items in each partition.
     ///
-    /// Each side is computed on its own. If they share a parent whose order is random, [`cache`](Self::cache) it.
+    /// Each side is computed on its own. So if both come from one `map_partitions` or `zip_partitions`, whose order
+    /// may differ each time, that must be [cached](Self::cache).
     ///
     /// ```
     /// # let sc = nmhost_sdk::SparkContext::new()?;
@@ -21,8 +24,9 @@ impl<'a, T: 'a> Rdd<'a, T> {
     /// ```
     #[track_caller]
     pub fn zip<U: 'a>(&self, other: &Rdd<'a, U>) -> Rdd<'a, (T, U)> {
-        let site = Location::caller();
+        let (site, sides) = (Location::caller(), [self.node.clone(), other.node.clone()]);
         self.zipped("zip", other, move |left, right| {
+refuse_shared_reordering(&sides, site);
             left.zip_longest(right).map(move |pair| match pair {
                 EitherOrBoth::Both(left, right) => (left, right),
                 _ => task::fail_fatally(format_args!("zip at {site} needs as many items on each side of each partition; use zip_with_index and join")),
@@ -110,6 +114,20 @@ impl<'a, T: 'a> Rdd<'a, T> {
             vec![self.dependency(Dependency::Same), other.dependency(Dependency::Same)],
             move |partition| Items::new(step(left.items(partition), right.items(partition))),
         )
+    }
+}
+
+/// Items have no identity that would show a changed order, so the lineage decides. It is looked at in the task, since an
+/// RDD may be cached after it was zipped.
+fn refuse_shared_reordering([left, right]: &[Arc<RddNode>; 2], site: &Location) {
+    let reordering =
+        BTreeSet::from_iter(left.computed_lineage().filter(|node| node.may_reorder()).map(|node| node.id));
+    if let Some(shared) = right.computed_lineage().find(|node| reordering.contains(&node.id)) {
+        task::fail_fatally(format_args!(
+            "zip at {site} would compute {} once for each side, and its order may differ; call cache on that RDD, \
+             or make both values in one map",
+            shared.name()
+        ))
     }
 }
 

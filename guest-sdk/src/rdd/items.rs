@@ -1,6 +1,9 @@
 //! Operators are plain iterators, whose types are erased a batch at a time and not an item at a time.
 
+use nmhost_protocol::events::TaskMetrics;
+
 use crate::heap::live_bytes;
+use crate::task::origin::{self, Origin};
 use crate::task::scope::Scope;
 use crate::task::{self};
 
@@ -11,13 +14,20 @@ const BATCH_HEAP_BYTES: usize = 32 << 10;
 
 /// The items of one partition, in order.
 pub struct Items<'a, T> {
-    batch: std::vec::IntoIter<T>,
+    batch: Batch<T>,
     source: Box<dyn Batches<T> + 'a>,
 }
 
+/// The items that have been computed, and not yet taken.
+pub(crate) struct Batch<T> {
+    items: std::vec::IntoIter<T>,
+    /// The origins of all its items, last first. It is empty unless the task reads files.
+    origins: Vec<Origin>,
+}
+
 trait Batches<T> {
-    /// An empty batch is the last.
-    fn next_batch(&mut self) -> Vec<T>;
+    /// Replaces a batch that is used up. An empty batch is the last.
+    fn refill(&mut self, batch: &mut Batch<T>);
 }
 
 struct Batching<I> {
@@ -26,11 +36,16 @@ struct Batching<I> {
     scope: Scope,
     /// Doubles from 1, so that `take` computes little more than it needs.
     len: usize,
+    counter: Option<Counter>,
 }
 
+/// The metric that counts some items.
+type Counter = fn(&mut TaskMetrics) -> &mut u64;
+
 impl<I: Iterator> Batches<I::Item> for Batching<I> {
-    fn next_batch(&mut self) -> Vec<I::Item> {
-        let Some(items) = &mut self.items else { return Vec::new() };
+    fn refill(&mut self, Batch { items: filled, origins }: &mut Batch<I::Item>) {
+        let is_tracked = resume(origins, self.items.is_some());
+        let Some(items) = &mut self.items else { return };
         task::stack::check();
         let (len, limit) = (self.len, live_bytes().saturating_add(BATCH_HEAP_BYTES));
         self.len = (2 * len).min(const { BATCH_BYTES / (size_of::<I::Item>() + 1) + 1 });
@@ -40,6 +55,9 @@ impl<I: Iterator> Batches<I::Item> for Batching<I> {
             while batch.len() < len.min(batch.capacity()) {
                 let Some(item) = items.next() else { return (batch, false) };
                 batch.push(item);
+                if is_tracked {
+                    origins.push(origin::get());
+                }
                 if std::mem::needs_drop::<I::Item>() && live_bytes() > limit {
                     break;
                 }
@@ -49,15 +67,64 @@ impl<I: Iterator> Batches<I::Item> for Batching<I> {
         if !more {
             self.items = None;
         }
-        batch
+        end_batch(origins, self.counter, batch.len());
+        *filled = batch.into_iter();
+    }
+}
+
+/// Restores the origin that an iterator had when its last batch ended, and gives whether to keep origins.
+#[inline(never)]
+fn resume(origins: &mut Vec<Origin>, has_more: bool) -> bool {
+    origin::set(origins.first().copied().filter(|_| has_more).unwrap_or_default());
+    origins.clear();
+    origin::is_tracked()
+}
+
+#[inline(never)]
+fn end_batch(origins: &mut [Origin], counter: Option<Counter>, len: usize) {
+    origins.reverse();
+    origin::set(Origin::default());
+    if let Some(counter) = counter {
+        task::with(|task| *counter(&mut task.metrics) += len as u64);
+    }
+}
+
+impl<T> Batch<T> {
+    #[inline]
+    pub fn as_slice(&self) -> &[T] {
+        self.items.as_slice()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// Takes an item, and makes its origin current.
+    #[inline]
+    pub fn take(&mut self) -> Option<T> {
+        let item = self.items.next()?;
+        if let Some(origin) = self.origins.get(self.items.len()) {
+            origin::set(*origin);
+        }
+        Some(item)
     }
 }
 
 impl<'a, T> Items<'a, T> {
     /// Whenever `items` runs, it does so in the scope that is current now.
     pub(crate) fn new(items: impl Iterator<Item = T> + 'a) -> Self {
-        let source = Box::new(Batching { items: Some(items), scope: Scope::for_later(), len: 1 });
-        Self { batch: Default::default(), source }
+        Self::batching(items, None)
+    }
+
+    /// Like [`new`](Self::new), and counts the items in one of the task's metrics.
+    pub(crate) fn counted(items: impl Iterator<Item = T> + 'a, counter: Counter) -> Self {
+        Self::batching(items, Some(counter))
+    }
+
+    fn batching(items: impl Iterator<Item = T> + 'a, counter: Option<Counter>) -> Self {
+        let source = Box::new(Batching { items: Some(items), scope: Scope::for_later(), len: 1, counter });
+        Self { batch: Batch { items: Default::default(), origins: Vec::new() }, source }
     }
 
     /// Like `flat_map`, whose steps are not inlined when the inner iterator has much code.
@@ -79,15 +146,12 @@ impl<'a, T> Items<'a, T> {
 
     /// Those of the next items that have been computed already, and at least one.
     #[inline]
-    pub(crate) fn batch(&mut self) -> Option<&mut std::vec::IntoIter<T>> {
-        (self.batch.len() > 0 || self.refill()).then_some(&mut self.batch)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn refill(&mut self) -> bool {
-        self.batch = self.source.next_batch().into_iter();
-        self.batch.len() > 0
+    pub(crate) fn batch(&mut self) -> Option<&mut Batch<T>> {
+        if self.batch.len() == 0 {
+            std::hint::cold_path();
+            self.source.refill(&mut self.batch);
+        }
+        (self.batch.len() > 0).then_some(&mut self.batch)
     }
 }
 
@@ -96,15 +160,22 @@ impl<T> Iterator for Items<'_, T> {
 
     #[inline]
     fn next(&mut self) -> Option<T> {
-        self.batch()?.next()
+        self.batch()?.take()
     }
 
     #[inline]
     fn fold<S, F: FnMut(S, T) -> S>(self, mut sum: S, mut f: F) -> S {
         let Self { mut batch, mut source } = self;
         loop {
-            sum = batch.fold(sum, &mut f);
-            batch = source.next_batch().into_iter();
+            let (mut left, origins) = (batch.len(), &batch.origins[..]);
+            sum = std::mem::take(&mut batch.items).fold(sum, |sum, item| {
+                left = left.wrapping_sub(1);
+                if let Some(origin) = origins.get(left) {
+                    origin::set(*origin);
+                }
+                f(sum, item)
+            });
+            source.refill(&mut batch);
             if batch.len() == 0 {
                 return sum;
             }

@@ -16,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use nmhost_protocol::abi::{Block, BlockId};
 
 pub use self::items::Items;
+
 use self::node::Work;
 pub use self::node::{Dependency, Parents, RddNode};
 pub use self::partitioner::Partitioner;

@@ -163,6 +163,21 @@ impl<'a> RddNode<'a> {
         })
     }
 
+    /// This node and the ancestors that its tasks compute, which are those up to a shuffle or a cache.
+    pub fn computed_lineage(&self) -> impl Iterator<Item = &Self> {
+        let mut left = BTreeMap::from([(self.id, self)]);
+        std::iter::from_fn(move || {
+            let (_, node) = std::iter::from_fn(|| left.pop_last()).find(|(_, node)| !node.is_stored())?;
+            left.extend(node.parents.iter().map(|(parent, _)| (parent.id, &**parent)));
+            Some(node)
+        })
+    }
+
+    /// Whether a user's closure decides the order of its items.
+    pub fn may_reorder(&self) -> bool {
+        matches!(self.operator, "map_partitions" | "map_partitions_with_index" | "zip_partitions")
+    }
+
     /// The node's work holds its parents too, so it is dropped while `left` still has them.
     fn detach(&mut self, left: &mut Parents<'a>, gone: &mut Vec<RddId>) {
         if self.work.take().is_some() {

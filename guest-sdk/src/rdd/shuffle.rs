@@ -37,7 +37,7 @@ impl<'a, T: Data> Rdd<'a, T> {
         let writing = self.write_shuffle(operator, partitions, range_bounds, router);
         let stage = writing.id;
         Self::new(operator, partitions.into(), vec![(writing, Dependency::Shuffle)], move |partition| {
-            Items::new(read_shuffle(stage, partition))
+            Items::counted(read_shuffle(stage, partition), |metrics| &mut metrics.shuffle_read_records)
         })
     }
 
@@ -56,14 +56,20 @@ impl<'a, T: Data> Rdd<'a, T> {
             [self.dependency(Dependency::Same)].into_iter().chain(range_bounds).collect(),
             move |partition| {
                 let (mut route, mut writer) = (router(partition), BlockWriter::new(partitions));
-                rdd.items(partition).for_each(|item| match route(&item) {
-                    section if section < partitions as usize => writer.push(section as u32, &item),
-                    section => task::fail_fatally(format_args!(
-                        "a partitioner of {partitions} partitions chose number {section}"
-                    )),
+                let records = rdd.items(partition).fold(0u64, |records, item| {
+                    match route(&item) {
+                        section if section < partitions as usize => writer.push(section as u32, &item),
+                        section => task::fail_fatally(format_args!(
+                            "a partitioner of {partitions} partitions chose number {section}"
+                        )),
+                    }
+                    records.wrapping_add(1)
                 });
                 let block = writer.finish();
-                task::with(|task| task.metrics.shuffle_written_bytes += block.bytes);
+                task::with(|task| {
+                    task.metrics.shuffle_written_bytes += block.bytes;
+                    task.metrics.shuffle_written_records += records;
+                });
                 TaskOutput::Block(block)
             },
         )

@@ -76,7 +76,7 @@ impl<K: Key, C> AggregationTable<K, C> {
                 self.prefetch(&hashes, &mut likely);
             }
             for &hash in &hashes {
-                let Some((key, value)) = batch.next() else { break };
+                let Some((key, value)) = batch.take() else { break };
                 match self.find(hash, &key) {
                     Ok(entry) => self.replace(entry, |sum| add(sum, value)),
                     Err(at) => {

@@ -20,6 +20,7 @@ use nmhost_protocol::abi::{
     InstanceInfo, Operation, Output, Reply, SnapshotId, Staged,
 };
 use nmhost_protocol::events::SnapshotSize;
+use nmhost_protocol::table::PartitionFilter;
 use nmhost_protocol::{ByteBuf, wire};
 use serde::Serialize;
 
@@ -123,12 +124,13 @@ pub fn drop_blocks(blocks: Vec<BlockId>) -> Result<()> {
     call(Call::DropBlocks(blocks)).map(drop)
 }
 
-pub fn list(path: &str) -> Result<Vec<FileInfo>> {
-    ask!(Call::Find { path: path.into(), glob: None }, Reply::Files(files) => files)
+pub fn list(path: &str, glob: Option<&str>, partitions: &[PartitionFilter]) -> Result<Vec<FileInfo>> {
+    let (path, glob, partitions) = (path.into(), glob.map(String::from), partitions.into());
+    ask!(Call::Find { path, glob, partitions }, Reply::Files(files) => files)
 }
 
-pub fn glob(folder: &str, glob: &str) -> Result<Vec<FileInfo>> {
-    ask!(Call::Find { path: folder.into(), glob: Some(glob.into()) }, Reply::Files(files) => files)
+pub fn find_sample(path: &str) -> Result<Option<FileInfo>> {
+    ask!(Call::FindSample { path: path.into() }, Reply::Files(files) => files.into_iter().next())
 }
 
 pub fn open_file(file: FileInfo, offset: u64) -> Result<Handle> {

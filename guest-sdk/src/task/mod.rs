@@ -6,6 +6,7 @@
 mod context;
 pub mod hash_keys;
 pub mod memory;
+pub mod origin;
 pub mod rngs;
 pub mod scope;
 pub mod stack;
@@ -132,4 +133,10 @@ pub fn fail_on<T>(HostError { kind, message, block }: HostError) -> T {
 #[cold]
 pub fn fail_fatally<T>(error: impl std::fmt::Display) -> T {
     fail(TaskFailure::Fatal(error.to_string()))
+}
+
+/// Like [`fail_fatally`], for an error in the current item.
+#[cold]
+pub fn fail_on_item<T>(error: impl std::fmt::Display) -> T {
+    fail_fatally(format_args!("{error}{}", origin::explain()))
 }

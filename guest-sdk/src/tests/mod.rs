@@ -1,5 +1,6 @@
 //! Tests that run whole jobs on the in-process cluster, and their shared helpers.
 
+mod bad_records;
 mod csv;
 mod files;
 mod formats;
@@ -16,6 +17,8 @@ mod profiles;
 mod quoting;
 mod recovery;
 mod sums;
+#[cfg(feature = "parquet")]
+mod tables;
 mod two_passes;
 
 use nmhost_protocol::events::{Event, Record, TaskMetrics};

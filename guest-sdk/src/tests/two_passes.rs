@@ -52,3 +52,15 @@ fn a_parent_with_other_items_the_second_time_is_an_error() {
     let next = AtomicI64::new(0);
     assert_fails(sc.range(0..10, 2).map(|_| next.fetch_add(1, Relaxed)).histogram(2), &advice("histogram"));
 }
+
+#[test]
+fn zip_refuses_a_shared_parent_whose_order_may_differ_until_it_is_cached() -> Result<()> {
+    let sc = context();
+    let numbers = shuffled(&sc);
+    let pairs = numbers.zip(&numbers.map(|n| -n));
+    assert_fails(pairs.count(), &["zip at", "map_partitions at", "call cache"]);
+    assert_eq!(numbers.zip(&shuffled(&sc)).count()?, 1000);
+    let _ = numbers.cache();
+    assert_eq!(pairs.filter(|(a, b)| *a == -b).count()?, 1000);
+    Ok(())
+}

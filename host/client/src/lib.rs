@@ -4,6 +4,7 @@
 //! mode runs its driver. A [`LocalCluster`] is a ResourceManager and a node inside this process.
 
 mod console;
+mod counts;
 mod driver;
 mod error;
 mod following;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use console::{Console, plain};
+pub use counts::counted;
 pub use error::{CommandFailed, bad_options};
 use following::Updates;
 use futures::future::select_ok;

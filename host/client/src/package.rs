@@ -17,15 +17,15 @@ use nmhost_runtime::{MAX_MODULE_BYTES, ModuleInfo, inspect};
 /// The guest modules that the binary embeds. The binary passes them in, so that an SDK change rebuilds no library.
 pub struct BuiltinModules {
     pub examples: &'static [u8],
-    pub sessions: &'static [u8],
+    pub parquet_examples: &'static [u8],
     pub shell_master: &'static [u8],
 }
 
 impl BuiltinModules {
     pub fn example(&self, name: &str) -> Result<Module, Exit> {
-        // This example has its own module, since Parquet would more than double what the others hash, send and compile.
-        let (file, bytes) = if name == "sessions" {
-            ("sessions.wasm", self.sessions)
+        // These examples have their own module, since Parquet would more than double what the others hash, send and compile.
+        let (file, bytes) = if matches!(name, "sessions" | "etl") {
+            ("parquet-examples.wasm", self.parquet_examples)
         } else {
             ("examples.wasm", self.examples)
         };

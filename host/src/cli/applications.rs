@@ -17,6 +17,7 @@ use nmhost_scheduler::{
 };
 use nmhost_web::page_url;
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use super::connection::ClusterOption;
 use super::containers;
@@ -206,7 +207,9 @@ async fn kill(ids: &[ApplicationId], cluster: &ClusterOption) -> Result<()> {
 
 async fn wait(id: ApplicationId, cluster: &ClusterOption) -> Result<()> {
     let (client, console) = (cluster.connect().await?, Console::for_any_author());
-    let exit = client.showing_progress(id, &console, client.wait(id, &console)).await;
+    // Ctrl-C ends this command at once, so nothing cancels the token.
+    let exit =
+        client.showing_progress(id, &console, &CancellationToken::new(), client.wait(id, &console)).await;
     client.close().await;
     console.flush().await?;
     of_application(id, exit?)
@@ -261,17 +264,29 @@ fn consumed(ResourceSeconds { core_seconds, memory_byte_seconds }: ResourceSecon
     format!("{core_seconds:.1} core-seconds and {:.1} GiB-seconds", memory_byte_seconds / GIB as f64)
 }
 
+/// Zero rows are left out, since a module built with an earlier SDK counts none.
+fn amount(bytes: u64, rows: u64) -> String {
+    match rows {
+        0 => shown((bytes > 0).then_some(Size(bytes))),
+        _ => format!("{}, {}", Size(bytes), counted(rows, "row")),
+    }
+}
+
 fn describe(
     Status { report: Listed { report, tracking_url }, containers, work, submitted }: &Status,
 ) -> String {
     let totals = work.totals;
-    let amount = |bytes| shown((bytes > 0).then_some(Size(bytes)));
-    let shuffle = format!(
+    let mut shuffle = format!(
         "{} written, {} read locally, {} fetched from other nodes",
         Size(totals.shuffle_written_bytes),
         Size(totals.shuffle_local_bytes),
         Size(totals.shuffle_remote_bytes)
     );
+    if totals.shuffle_written_records > 0 {
+        let [written, read] =
+            [totals.shuffle_written_records, totals.shuffle_read_records].map(|rows| counted(rows, "row"));
+        shuffle += &format!("\n{written} written, {read} read");
+    }
     let mut sections = vec![facts([
         ("Application", report.id.to_string()),
         ("Name", report.name.clone()),
@@ -308,10 +323,10 @@ fn describe(
                     .then(|| format!("{}, in {}", work.job_count, counted(work.stage_count, "stage"))),
             ),
         ),
-        ("Input", amount(totals.input_bytes)),
-        ("Output", amount(totals.output_bytes)),
+        ("Input", amount(totals.input_bytes, totals.input_records)),
+        ("Output", amount(totals.output_bytes, totals.output_records)),
         ("Shuffle", shown((totals.shuffle_written_bytes > 0).then_some(shuffle))),
-        ("Spilled", amount(totals.spilled_bytes)),
+        ("Spilled", amount(totals.spilled_bytes, 0)),
         ("Failure", shown(report.exit.as_ref().filter(|exit| !exit.is_success()))),
     ])];
     if !work.executors.is_empty() {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
+pub use nmhost_client::counted;
 use nmhost_client::plain;
 use nmhost_scheduler::Time;
 use serde::Serialize;
@@ -68,10 +69,6 @@ pub fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String 
 
 pub fn shown(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn moment(time: Time) -> String {

@@ -1,4 +1,4 @@
-//! Checks that an attempt is still current before it publishes output, and decides what it may replace.
+//! Checks that an attempt is still current before it publishes output.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,15 +17,6 @@ pub struct CommitFence {
     pub attempt: AttemptId,
     pub connections: Arc<ConnectionPool>,
     pub closed: CancellationToken,
-}
-
-/// What an output may replace.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Replaces {
-    Nothing,
-    /// Output that this attempt, or an earlier attempt of the same application, has published.
-    Own,
-    Anything,
 }
 
 impl CommitFence {
@@ -51,7 +42,7 @@ impl CommitFence {
         matches!(tokio::time::timeout(CLOSE_TIMEOUT, self.ask()).await, Ok(Ok(false)))
     }
 
-    pub fn stale(&self) -> HostError {
+    fn stale(&self) -> HostError {
         HostError::new(ErrorKind::Denied, format!("{} has been given up, and may not publish", self.attempt))
     }
 
@@ -60,12 +51,10 @@ impl CommitFence {
     }
 }
 
-/// Whether `attempt` is a later attempt of the same application as `other`.
-pub fn supersedes(attempt: AttemptId, other: AttemptId) -> bool {
-    attempt.application == other.application && attempt.number > other.number
-}
-
-/// Whether an output with this signature is the attempt's [own](Replaces::Own).
-pub fn owns(attempt: AttemptId, signature: &str) -> bool {
-    signature.parse().is_ok_and(|signer| signer == attempt || supersedes(attempt, signer))
+/// Sleeps between two looks at a table's lock, unless the attempt is closed first.
+pub async fn sleep(closed: &CancellationToken, time: Duration) -> Result<(), HostError> {
+    let slept = closed.run_until_cancelled(tokio::time::sleep(time)).await;
+    slept.ok_or_else(|| {
+        HostError::new(ErrorKind::Io, "the application ended while another job was writing its output")
+    })
 }

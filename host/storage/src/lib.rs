@@ -4,11 +4,13 @@ mod exports;
 mod folder;
 
 mod commit_fence;
+mod outputs;
 mod probe;
 mod s3;
 mod source;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use exports::Exports;
 pub use folder::Mounts;
@@ -16,7 +18,8 @@ use nmhost_common::call_error::CallError;
 use nmhost_common::limits::BufferMeter;
 use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{Answer, ErrorKind, FileInfo, HostError, Operation, Output, Staged};
-use nmhost_protocol::listing::{Query, SUCCESS};
+use nmhost_protocol::listing::{Listing, Query, WriterWait};
+use nmhost_protocol::table::check_part_name;
 use nmhost_rpc::net::ConnectionPool;
 use nmhost_runtime_base::Namespace;
 pub use probe::answer_probe;
@@ -27,14 +30,13 @@ use tokio_util::task::TaskTracker;
 
 use self::commit_fence::CommitFence;
 use self::folder::Folders;
-
-const MAX_OUTPUTS: usize = 1024;
+use self::outputs::Outputs;
 
 /// One attempt's view of storage, on one host.
 pub struct Storage {
     folders: Arc<Folders>,
     s3: Arc<S3>,
-    fence: Arc<CommitFence>,
+    outputs: Arc<Outputs>,
     operations: TaskTracker,
 }
 
@@ -51,19 +53,31 @@ pub enum StagedWriter {
 
 impl Storage {
     pub fn new(mounts: Mounts, s3: S3, attempt: AttemptId, connections: Arc<ConnectionPool>) -> Self {
-        Self {
-            folders: Arc::new(Folders::new(mounts, attempt)),
-            s3: Arc::new(s3),
-            fence: Arc::new(CommitFence { attempt, connections, closed: Default::default() }),
-            operations: TaskTracker::new(),
-        }
+        let (folders, s3) = (Arc::new(Folders::new(mounts, attempt)), Arc::new(s3));
+        let fence = CommitFence { attempt, connections, closed: Default::default() };
+        let outputs = Arc::new(Outputs::new(folders.clone(), s3.clone(), fence));
+        Self { folders, s3, outputs, operations: TaskTracker::new() }
     }
 
     pub fn namespace(&self) -> &Namespace {
         &self.folders.mounts.namespace
     }
 
+    /// Waits while another job commits to what is listed.
     pub async fn list(&self, query: Query) -> Result<Vec<FileInfo>, HostError> {
+        let mut wait = WriterWait::default();
+        loop {
+            let began = Instant::now();
+            match self.list_once(query.clone()).await? {
+                Listing::Files(files) => return Ok(files),
+                Listing::Busy(busy) => {
+                    tokio::time::sleep(wait.next_pause(&query.path, busy, began.elapsed())?).await
+                }
+            }
+        }
+    }
+
+    async fn list_once(&self, query: Query) -> Result<Listing, HostError> {
         // The walk has a thread of its own, which must stop if the guest is killed.
         let cancelled = CancellationToken::new();
         let _cancel_on_drop = cancelled.clone().drop_guard();
@@ -92,6 +106,7 @@ impl Storage {
         name: &str,
         buffers: &Arc<BufferMeter>,
     ) -> Result<StagedWriter, CallError> {
+        check_part_name(name)?;
         Ok(match s3::names(&output.path) {
             true => StagedWriter::Object(Box::new(self.s3.stage(output, name, buffers).await?)),
             false => StagedWriter::File(self.folders.stage(output)?),
@@ -100,40 +115,18 @@ impl Storage {
 
     /// Starts an operation, which runs to its end even if the guest that began it exits.
     pub fn begin(&self, operation: Operation, done: impl FnOnce(Answer) + Send + 'static) {
-        let (Operation::CreateOutput { path }
-        | Operation::RedoOutput { path }
-        | Operation::ReplaceOutput { path, .. }
-        | Operation::Publish { output: Output { path, .. }, .. }
-        | Operation::Abort(Output { path, .. })) = &operation
-        else {
-            return done(Err(no_output()));
-        };
-        let on_s3 = s3::names(path);
-        let (folders, s3, fence) = (self.folders.clone(), self.s3.clone(), self.fence.clone());
-        let perform = async move {
-            if let Operation::Publish { .. } = operation {
-                fence.confirm().await?;
-            }
-            if on_s3 {
-                s3.perform(operation, &fence).await
-            } else {
-                blocking(move || folders.perform(operation)).await
-            }
-        };
-        self.operations.spawn(async move { done(perform.await) });
+        let outputs = self.outputs.clone();
+        self.operations.spawn(async move { done(outputs.perform(operation).await) });
     }
 
     /// Removes all that was staged and not published.
     pub async fn close(&self) {
-        self.fence.closed.cancel();
+        self.outputs.fence.closed.cancel();
         self.operations.close();
         self.operations.wait().await;
-        if self.folders.has_outputs() {
-            let folders = self.folders.clone();
-            let _ = tokio::task::spawn_blocking(move || folders.abort_outputs()).await;
-        }
+        self.outputs.abort_all().await;
         // Abort only if the attempt has ended. Otherwise the master will still publish this node's parts.
-        if self.s3.has_uploads() && self.fence.has_ended().await {
+        if self.s3.has_uploads() && self.outputs.fence.has_ended().await {
             self.s3.abort_uploads().await;
         }
     }
@@ -173,10 +166,6 @@ async fn blocking<T: Send + 'static>(
         .map_err(|error| HostError::new(ErrorKind::Io, error.to_string()))?
 }
 
-fn no_output() -> HostError {
-    HostError::new(ErrorKind::Invalid, "the operation is not about an output")
-}
-
 fn cancelled() -> HostError {
     HostError::new(ErrorKind::Io, "the listing was cancelled")
 }
@@ -185,25 +174,15 @@ fn check_cancelled(token: &CancellationToken) -> Result<(), HostError> {
     if token.is_cancelled() { Err(cancelled()) } else { Ok(()) }
 }
 
-fn check_outputs(open: usize) -> Result<(), HostError> {
-    let message = || format!("{MAX_OUTPUTS} outputs are being written already; wait for one to finish");
-    if open < MAX_OUTPUTS { Ok(()) } else { Err(HostError::new(ErrorKind::Invalid, message())) }
-}
-
-fn exists(path: &str) -> HostError {
-    let message =
-        format!("{path} already exists; remove it, choose another output, or save with the overwrite option");
-    HostError::new(ErrorKind::AlreadyExists, message)
-}
-
-fn holds_input(path: &str, input: &str) -> HostError {
-    let message =
-        format!("{path} cannot be overwritten, since the job reads {input} from it; choose another output");
-    HostError::new(ErrorKind::Invalid, message)
-}
-
 fn ended(output: &Output) -> HostError {
     let message =
         format!("{} is no longer being written, or this node sees other storage there", output.path);
     HostError::new(ErrorKind::NotFound, message)
+}
+
+/// Refuses a file of a commit log that is too large to be one.
+fn check_log_size(path: &str, bytes: u64) -> Result<(), HostError> {
+    const MAX_BYTES: u64 = 300 << 20;
+    let message = || format!("{path} is too large for a file of a table's commit log; remove it");
+    if bytes <= MAX_BYTES { Ok(()) } else { Err(HostError::new(ErrorKind::Invalid, message())) }
 }

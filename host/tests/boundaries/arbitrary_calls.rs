@@ -1,5 +1,7 @@
 //! Real guests make seeded, arbitrary calls as master, driver and task. The host must never panic.
 
+use nmhost_protocol::abi::WriteId;
+use nmhost_protocol::table::{PartitionFilter, PartitionKey, Schema};
 use std::fmt::Write;
 use std::process::Command;
 
@@ -70,7 +72,7 @@ impl Script {
     }
 
     fn call(&mut self) -> Call {
-        let output = Output { path: self.path(), token: self.number() };
+        let output = Output { path: self.path(), token: self.number(), in_place: self.random.random() };
         let blocks =
             (0..self.random.random_range(0..3)).map(|_| BlockId(self.node(), self.number())).collect();
         let (container, node, snapshot) = (self.container(), self.node(), SnapshotId(self.number()));
@@ -96,7 +98,13 @@ impl Script {
             17 => Call::DropBlocks(blocks),
             18 if self.number().is_multiple_of(2) => Call::List { path: self.path() },
             18 => {
-                Call::Find { path: self.path(), glob: (self.number().is_multiple_of(2)).then(|| self.path()) }
+                let key = PartitionKey { name: self.path(), is_text: self.random.random() };
+                let partitions = vec![
+                    PartitionFilter { key, values: vec![Some(self.path())] };
+                    self.number() as usize % 2
+                ];
+                let (path, glob) = (self.path(), (self.number().is_multiple_of(2)).then(|| self.path()));
+                self.pick(&[Call::FindSample { path: path.clone() }, Call::Find { path, glob, partitions }])
             }
             19 => Call::OpenFile {
                 file: FileInfo {
@@ -108,15 +116,28 @@ impl Script {
             },
             20 => Call::Stage { output, name: self.path() },
             21 => {
-                let replace =
-                    Operation::ReplaceOutput { path: output.path.clone(), inputs: vec![self.path()] };
-                Call::Begin(self.pick(&[Operation::CreateOutput { path: output.path }, replace]))
+                let (path, inputs, partition_by) = (output.path, vec![self.path()], vec![self.path()]);
+                let schema = Schema { partition_by: partition_by.clone(), ..Schema::default() };
+                let (id, whole_table) =
+                    (WriteId { driver: self.number(), job: 0, ordinal: 0 }, self.random.random());
+                Call::Begin(self.pick(&[
+                    Operation::CreateOutput { path: path.clone() },
+                    Operation::ReplaceOutput {
+                        path: path.clone(),
+                        inputs: inputs.clone(),
+                        partition_by,
+                        whole_table,
+                    },
+                    Operation::AppendOutput { path: path.clone(), schema: schema.clone(), id },
+                    Operation::ReplacePartitions { path, inputs, schema, id },
+                ]))
             }
             _ => {
                 let files = vec![(self.path(), Staged(self.path()))];
-                Call::Begin(
-                    self.pick(&[Operation::Abort(output.clone()), Operation::Publish { output, files }]),
-                )
+                Call::Begin(self.pick(&[
+                    Operation::Abort(output.clone()),
+                    Operation::Publish { output, files, summary: Default::default() },
+                ]))
             }
         }
     }

@@ -223,9 +223,13 @@ impl Work<'_> {
             "failureReason": stage.failure,
             "executorRunTime": totals.run_micros / 1000,
             "inputBytes": totals.input_bytes,
+            "inputRecords": totals.input_records,
             "outputBytes": totals.output_bytes,
+            "outputRecords": totals.output_records,
             "shuffleReadBytes": shuffle_read(totals),
+            "shuffleReadRecords": totals.shuffle_read_records,
             "shuffleWriteBytes": totals.shuffle_written_bytes,
+            "shuffleWriteRecords": totals.shuffle_written_records,
             "diskBytesSpilled": totals.spilled_bytes,
             "resultSize": totals.result_bytes,
             "tasks": detailed.then(|| Value::Object(tasks())),
@@ -238,12 +242,19 @@ impl Work<'_> {
             "executorRunTime": metrics.run_micros / 1000,
             "resultSize": metrics.result_bytes,
             "diskBytesSpilled": metrics.spilled_bytes,
-            "inputMetrics": { "bytesRead": metrics.input_bytes },
-            "outputMetrics": { "bytesWritten": metrics.output_bytes },
-            "shuffleWriteMetrics": { "bytesWritten": metrics.shuffle_written_bytes },
+            "inputMetrics": { "bytesRead": metrics.input_bytes, "recordsRead": metrics.input_records },
+            "outputMetrics": {
+                "bytesWritten": metrics.output_bytes,
+                "recordsWritten": metrics.output_records,
+            },
+            "shuffleWriteMetrics": {
+                "bytesWritten": metrics.shuffle_written_bytes,
+                "recordsWritten": metrics.shuffle_written_records,
+            },
             "shuffleReadMetrics": {
                 "localBytesRead": metrics.shuffle_local_bytes,
                 "remoteBytesRead": metrics.shuffle_remote_bytes,
+                "recordsRead": metrics.shuffle_read_records,
             },
         });
         joined([json!({

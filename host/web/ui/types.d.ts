@@ -141,6 +141,10 @@ interface Metrics {
   shuffle_remote_bytes?: number;
   spilled_bytes?: number;
   result_bytes?: number;
+  input_records?: number;
+  output_records?: number;
+  shuffle_written_records?: number;
+  shuffle_read_records?: number;
 }
 
 interface Work {
@@ -156,6 +160,17 @@ interface Work {
     failed_tasks: number;
     totals: Metrics;
   };
+  /** Of every attempt. `unlisted` counts the saves after those in the list. */
+  outputs: { saves: Save[]; unlisted: number };
+}
+
+interface Save {
+  path: string;
+  published: number;
+  rows: number;
+  files: number;
+  bytes: number;
+  partitions: number;
 }
 
 interface Executor {

@@ -22,6 +22,7 @@ ANSWERS = {
     "wordcount": "199999/80000000",
     "pagerank": "496738.9",
     "kmeans": "127974.7",
+    "partitions": "10000000/45000000",
 }
 
 

@@ -9,7 +9,12 @@ from . import data
 from .commands import BENCH, note, run
 from .table import MIB, Peer
 
-HAS_SQL_FORM = ("wordcount", "sort")
+# The workloads that Spark runs in two forms, with the label of each.
+FORMS = {
+    "wordcount": {"wordcount": "Spark RDD", "wordcount-sql": "Spark SQL"},
+    "sort": {"sort": "Spark RDD", "sort-sql": "Spark SQL"},
+    "partitions": {"partitions": "Spark", "partitions-shuffled": "Spark with repartition"},
+}
 
 
 def prepare() -> None:
@@ -31,9 +36,7 @@ class Peers:
 
     def run_spark(self, workloads: Iterable[str]) -> None:
         """One cluster serves all the workloads of a repeat, and gives `cluster-start` on the way."""
-        forms = []
-        for workload in workloads:
-            forms += [workload, f"{workload}-sql"] if workload in HAS_SQL_FORM else [workload]
+        forms = [form for workload in workloads for form in FORMS.get(workload, [workload])]
         for _ in range(self.spark_repeats if forms else 0):
             note(f"spark: {' '.join(forms)}")
             for line in run(
@@ -44,16 +47,14 @@ class Peers:
                 if form == "cluster-start":
                     self.spark_runs[form].append((float(seconds), mebibytes(answer)))
                     continue
-                data.check(f"Spark's {form}", form.removesuffix("-sql"), answer)
+                data.check(f"Spark's {form}", form.partition("-")[0], answer)
                 more = dict(pair.split("=") for pair in rest)
                 timed = more["whole"] if form == "pi" else seconds
                 self.spark_runs[form].append((float(timed), mebibytes(more["executors"])))
 
     def spark(self, workload: str) -> tuple[Peer | None, Peer | None]:
         """The time and the memory of the faster form."""
-        labels = {workload: "Spark RDD", f"{workload}-sql": "Spark SQL"}
-        if workload not in HAS_SQL_FORM:
-            labels = {workload: "Spark"}
+        labels = FORMS.get(workload, {workload: "Spark"})
         medians = [
             (statistics.median(run[0] for run in runs), statistics.median(run[1] for run in runs), label)
             for form, label in labels.items()

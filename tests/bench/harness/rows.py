@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files, recovery, sharing, shuffle
+from . import data, files, partitions, recovery, sharing, shuffle
 from .bench import Bench, Checked, find, job_options
 from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
@@ -197,6 +197,7 @@ ROWS = {
     "spill": Row(spill, needs_data=True),
     "small-files": Row(files.small_files),
     "readers": Row(files.readers),
+    "partitions": Row(partitions.partitions, "partitions"),
     "containers": Row(containers),
     "sleepers": Row(sleepers),
     "scheduler": Row(sharing.scheduler),

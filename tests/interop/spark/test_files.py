@@ -1,11 +1,14 @@
-"""nmhost reads the files that real Spark writes, and Spark opens an empty output of ours."""
+"""nmhost reads the files that real Spark writes, and Spark reads our tables."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
-from formats_job import JobTest, job, without_nulls
+import typed_rows
+from formats_job import job, without_nulls
 from pyspark.sql import SparkSession
 
 NAMES = ["plain", 'the "Blue" inn', 'pipe 12"', "C:\\data\\a, b", "a/b=c 50%+", None]
@@ -13,7 +16,7 @@ ROWS = [{"id": id, "name": name, "_year": 2030 + id % 2} for id, name in enumera
 RIGHT = [without_nulls(row) for row in ROWS]
 
 
-class SparksFiles(JobTest):
+class SparksFiles(typed_rows.TableTest):
     spark: Any
 
     @classmethod
@@ -77,3 +80,30 @@ class SparksFiles(JobTest):
         self.nmhost("submit", job(), "orders", "0", "parquet", self.folder / "empty")
         table = self.spark.read.parquet(str(self.folder / "empty"))
         self.assertEqual((table.columns[:2], table.count()), (["id", "placed"], 0))
+
+    def typed(self, table: Path) -> list[dict[str, Any]]:
+        rows = [row.asDict() for row in self.spark.read.parquet(str(table)).orderBy("id").collect()]
+        for row in rows:
+            row["key"] = UUID(row["key"]) if isinstance(row["key"], str) else UUID(bytes=bytes(row["key"]))
+            row["seen"], row["sent"] = row["seen"].astimezone(UTC), row["sent"].astimezone(UTC)
+        return rows
+
+    def test_spark_reads_our_partitioned_tables_with_their_types(self) -> None:
+        for form in ("parquet", "parquet.zst"):
+            with self.subTest(form):
+                table = self.write_table(form, form)
+                self.assertEqual(self.typed(table), typed_rows.ROWS)
+                types = dict(self.spark.read.parquet(str(table)).dtypes)
+                right = {"price": "decimal(9,2)", "seen": "timestamp", "wall": "timestamp_ntz", "day": "date"}
+                self.assertEqual({name: types[name] for name in right}, right)
+        right_rows = [(row["id"], row["day"], row["place"]) for row in typed_rows.ROWS]
+        for form in ("csv", "json"):
+            with self.subTest(form):
+                table = self.write_table(form, form, "append")
+                rows = self.spark.read.load(str(table), form, header=True, inferSchema=True).orderBy("id")
+                self.assertEqual([tuple(row) for row in rows.select("id", "day", "place").collect()], right_rows)
+
+    def test_we_read_sparks_typed_table(self) -> None:
+        ours = self.spark.read.parquet(str(self.write_table("parquet", "ours")))
+        ours.write.partitionBy("day", "place").parquet(str(self.folder / "theirs"))
+        self.assertEqual(self.read_table("parquet", self.folder / "theirs"), typed_rows.ROWS)

@@ -5,6 +5,7 @@
 
 mod lane;
 mod network;
+mod reader;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -16,6 +17,7 @@ use nmhost_cluster::{Client, Process, eventually};
 
 use self::lane::{HOSTS, Lane, NODES};
 use self::network::Network;
+use self::reader::TableReader;
 use crate::support::etcd::Etcd;
 use crate::support::{Submit, await_idle, files_under, guests, holds, text, tools};
 
@@ -72,10 +74,11 @@ fn run(lane: &mut Lane, alice: &Client, seed: u64, counts: &Counts) {
     let kind = if random.u8(..4) == 0 { "unstable" } else { "stable" };
     let mut job = alice.job(&options, &format!("lineage chaos {kind} {seed}/out")).spawn();
     assert_eq!(job.next_line(), "started");
+    let reader = TableReader::start(&lane.cluster, &format!("{seed}/out-table"));
 
     let mut story = format!("seed {seed}, {kind}, {options}:");
     for left in (0..random.usize(1..=MOST_FAULTS)).rev() {
-        let pause = random.u64(..1200);
+        let pause = random.u64(..1800);
         let hold = if random.u8(..3) == 0 { LONG_MILLIS } else { random.u64(..1500) };
         if !still_runs_after(&mut job, pause) {
             break;
@@ -100,6 +103,7 @@ fn run(lane: &mut Lane, alice: &Client, seed: u64, counts: &Counts) {
     let sums = Vec::from_iter((0..101).map(|remainder| (remainder..NUMBERS).step_by(101).sum::<u64>()));
     let expected = (0..NUMBERS).map(|n| format!("{n} {}", sums[n as usize % 101]));
     assert!(text::output_lines(&folder.join("out")).into_iter().eq(expected), "a wrong answer: {story}");
+    count("whole states that a reader saw", reader.finish(&story));
     fs::remove_dir_all(folder).unwrap();
     count("runs with the exact answer", 1);
     count(

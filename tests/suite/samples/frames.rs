@@ -5,6 +5,7 @@ const FRAMES: &[Sample] = &[
     ("porting", porting),
     ("sales", sales),
     ("input_options", input_options),
+    ("nightly", nightly),
     ("executor_sizes", executor_sizes),
     ("framework", framework),
 ];
@@ -44,8 +45,27 @@ fn input_options() -> Result<()> {
         price: f64,
     }
     let sc = SparkContext::new()?;
-    // SAMPLE: skip_bad_records(&skipped)
+    // SAMPLE: Input::from("export.csv")
     println!("{:?} {}", sales.map(|sale| (sale.town, sale.price)).collect()?, skipped.value()?);
+    Ok(())
+}
+
+fn nightly() -> Result<()> {
+    use nmhost_sdk::{Date, Input, Output, Timestamp};
+    #[derive(serde::Deserialize)]
+    struct RawEvent {
+        id: i64,
+        time: Timestamp,
+    }
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Event {
+        id: i64,
+        time: Timestamp,
+        day: Date,
+    }
+    let (sc, day) = (SparkContext::new()?, "2031-05-17".parse::<Date>()?);
+    // SAMPLE: json_bad_records::<RawEvent>
+    println!("{:?} {:?}", saved.map(|event| event.id).collect()?, bad[0].line);
     Ok(())
 }
 

@@ -16,6 +16,7 @@ pub struct Gate {
 
 #[derive(Default)]
 struct State {
+    holds_all: bool,
     reached: OnceLock<()>,
     opened: OnceLock<()>,
 }
@@ -23,7 +24,16 @@ struct State {
 impl Gate {
     /// Passes everything on to the server at `url`, but stops where a client sends `text`.
     pub fn before(url: &str, text: &'static str) -> Self {
-        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<State>::default());
+        Self::start(url, text, State::default())
+    }
+
+    /// The same, but from then on it also holds back the client's other requests.
+    pub fn before_all(url: &str, text: &'static str) -> Self {
+        Self::start(url, text, State { holds_all: true, ..State::default() })
+    }
+
+    fn start(url: &str, text: &'static str, state: State) -> Self {
+        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(state));
         let gate = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: state.clone() };
         let address = url.strip_prefix("http://").unwrap().to_owned();
         thread::spawn(move || {
@@ -52,7 +62,8 @@ impl State {
         let (mut seen, mut piece) = (Vec::new(), [0; 4096]);
         while let length @ 1.. = client.read(&mut piece)? {
             seen.extend(&piece[..length]);
-            if String::from_utf8_lossy(&seen).contains(text) {
+            if String::from_utf8_lossy(&seen).contains(text) || self.holds_all && self.reached.get().is_some()
+            {
                 self.reached.get_or_init(|| ());
                 self.opened.wait();
             }

@@ -82,11 +82,23 @@ impl S3Server {
         entries.map(|entry| entry["FullPath"].as_str().unwrap().rsplit('/').next().unwrap().into()).collect()
     }
 
-    /// Copies a folder of objects to one on disk.
+    /// The names of an output's files, without their tokens and without the commit log.
+    pub fn parts(&self, folder: &str) -> Vec<String> {
+        let without_token =
+            |name: String| match name.strip_prefix("part-").and_then(|rest| rest.split_once('-')) {
+                Some((number, token)) => format!("part-{number}{}", &token[16..]),
+                None => name,
+            };
+        self.names(folder).into_iter().filter(|name| !name.starts_with('.')).map(without_token).collect()
+    }
+
+    /// Copies an output's objects to a folder on disk.
     pub fn download(&self, folder: &str, to: &Path) {
         fs::create_dir_all(to).unwrap();
-        for name in self.names(folder) {
-            fs::write(to.join(&name), self.get(&format!("{folder}/{name}"))).unwrap();
+        for (name, plain) in
+            self.names(folder).iter().filter(|name| !name.starts_with('.')).zip(self.parts(folder))
+        {
+            fs::write(to.join(plain), self.get(&format!("{folder}/{name}"))).unwrap();
         }
     }
 

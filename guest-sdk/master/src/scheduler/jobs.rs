@@ -1,15 +1,16 @@
 //! A job's life: its output folder, its results, and its end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use nmhost_protocol::abi::{Answer, Operation, Output, Reply, SnapshotId, Staged};
+use nmhost_protocol::abi::{Answer, Operation, Output, Reply, SnapshotId};
 use nmhost_protocol::events::Event;
 
 use super::stage::Stage;
 use super::updates::Batch;
+use super::written::Written;
 use super::{Action, PendingOperation, Scheduler};
-use crate::messages::{JobPlan, RddId, Records, ToDriver};
+use crate::messages::{JobPlan, RddId, Records, StagedFiles, ToDriver};
 
 pub struct Job {
     pub number: u32,
@@ -18,7 +19,8 @@ pub struct Job {
     pub task_sets: BTreeSet<RddId>,
     partitions: Range<u32>,
     phase: Phase,
-    files: BTreeMap<u32, (String, Staged)>,
+    written: Written,
+    save_ordinal: Option<u32>,
     results: Batch<(u32, Records)>,
     result_bytes: u64,
     max_result_bytes: u64,
@@ -56,7 +58,8 @@ impl Scheduler {
             task_sets: BTreeSet::new(),
             partitions: plan.partitions,
             phase: if plan.output.is_some() { Phase::CreatingOutput } else { Phase::Running(None) },
-            files: BTreeMap::new(),
+            written: Written::default(),
+            save_ordinal: plan.save_ordinal,
             results: Batch::default(),
             result_bytes: 0,
             max_result_bytes: plan.max_result_bytes,
@@ -108,8 +111,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn take_file(&mut self, id: RddId, partition: u32, file: (String, Staged)) {
-        self.jobs.get_mut(&id).map(|job| job.files.insert(partition, file));
+    pub(super) fn take_files(&mut self, id: RddId, partition: u32, files: StagedFiles) {
+        if let Some(Err(why)) = self.jobs.get_mut(&id).map(|job| job.written.add(partition, files)) {
+            self.fail_job(id, why);
+        }
     }
 
     pub(super) fn take_records(&mut self, id: RddId, partition: u32, records: Records) {
@@ -127,7 +132,7 @@ impl Scheduler {
     /// Called when the last task of the job's last stage has succeeded.
     pub(super) fn complete_job(&mut self, id: RddId) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        let files = std::mem::take(&mut job.files).into_values().collect();
+        let (written, ordinal) = (std::mem::take(&mut job.written), job.save_ordinal);
         let (number, output) = (job.number, job.output().cloned());
         if let Some(output) = &output {
             job.phase = Phase::Publishing(output.clone());
@@ -140,7 +145,11 @@ impl Scheduler {
         }
         self.report_checksums();
         match output {
-            Some(output) => self.begin(id, number, Operation::Publish { output, files }),
+            Some(output) => {
+                let (operation, event) = written.publish(output, number, ordinal);
+                let pending = PendingOperation::Publish(id, number, event.map(Box::new));
+                self.actions.push_back(Action::Begin(pending, operation));
+            }
             None => self.end_job(id, Ok(())),
         }
     }

@@ -13,6 +13,7 @@ mod speculation;
 mod stage;
 mod stages;
 mod updates;
+mod written;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -53,9 +54,11 @@ pub enum Action {
 /// Why the scheduler began a host operation.
 #[derive(Debug)]
 pub enum PendingOperation {
-    /// Creates, publishes or aborts a job's output. It has the job's number, since a driver that reconnects resubmits
+    /// Creates or aborts a job's output. It has the job's number, since a driver that reconnects resubmits
     /// the job under the same id.
     Output(RddId, u32),
+    /// Publishes it. The event is logged if that succeeds, even if the job has been failed meanwhile.
+    Publish(RddId, u32, Option<Box<Event>>),
     Move(TaskId, BlockId),
 }
 
@@ -136,6 +139,10 @@ impl Scheduler {
     pub fn handle_operation_done(&mut self, pending: PendingOperation, answer: Answer) {
         match pending {
             PendingOperation::Output(job, number) => self.handle_output_done(job, number, answer),
+            PendingOperation::Publish(job, number, event) => {
+                event.filter(|_| answer.is_ok()).into_iter().for_each(|event| self.log(*event));
+                self.handle_output_done(job, number, answer)
+            }
             PendingOperation::Move(task, block) => self.handle_block_moved(task, block, answer),
         }
     }

@@ -128,7 +128,7 @@ impl Scheduler {
                 task.state = State::Stored(block);
             }
             TaskOutput::Records(records) => self.take_records(job, partition, records),
-            TaskOutput::File(name, staged) => self.take_file(job, partition, (name, staged)),
+            TaskOutput::Files(files) => self.take_files(job, partition, files),
         }
         if let State::Launched(loser) = loser {
             self.cancel(loser);

@@ -1,5 +1,6 @@
 //! Folders whose files are not their content: tables that have a log, and outputs that are half published.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use super::{Result, Tree, invalid, is_hidden};
@@ -7,7 +8,7 @@ use crate::abi::HostError;
 
 /// The file that comes last into a published output.
 pub const SUCCESS: &str = "_SUCCESS";
-/// The prefix of the name of a publisher's journal on S3.
+/// The prefix of the journals that release 1 left on S3, in the output's own folder.
 pub const JOURNAL_PREFIX: &str = "_publishing-";
 /// The prefix of the names of the hidden folders beside an output.
 pub const STAGING_PREFIX: &str = ".nmhost-";
@@ -104,14 +105,16 @@ pub fn check_none_moved_aside(shown: &str, names: &[impl AsRef<str>]) -> Result<
     })
 }
 
+/// The folders above one, each with the name in it that leads there.
+pub fn enclosing_folders(real: &Path) -> impl Iterator<Item = (&Path, Cow<'_, str>)> {
+    let names = real.ancestors().map(|inner| inner.file_name().unwrap_or_default().to_string_lossy());
+    // What lies in a hidden folder, such as a table's log, is not the data of any folder above.
+    real.ancestors().skip(1).zip(names).take_while(|(_, name)| !is_hidden(name))
+}
+
 /// Looks at the folders above one that a listing starts in, and gives the table that it is a part of.
 pub fn enclosing_table(tree: &mut impl Tree, real: &Path, shown: &str) -> Result<Option<Format>> {
-    for (inner, folder) in real.ancestors().zip(real.ancestors().skip(1)) {
-        let name = inner.file_name().unwrap_or_default().to_string_lossy();
-        // What lies in a hidden folder, such as the log itself, is not the data of any folder above.
-        if is_hidden(&name) {
-            break;
-        }
+    for (folder, name) in enclosing_folders(real) {
         let names = tree.peek(folder)?;
         check_published(shown, &names)?;
         if let Some(format) = Format::of(tree, folder, &names)?.filter(|format| format.keeps_data_in(&name)) {

@@ -6,18 +6,22 @@
 mod glob;
 mod marks;
 mod names;
+mod prune;
+mod stamps;
 mod version;
 mod walk;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use marks::{ASIDE_SUFFIX, JOURNAL_PREFIX, MARKS, STAGING_PREFIX, SUCCESS};
+pub use marks::{ASIDE_SUFFIX, JOURNAL_PREFIX, MARKS, STAGING_PREFIX, SUCCESS, enclosing_folders};
 pub use names::is_hidden;
+pub use stamps::{Busy, Listing, Stamp, WriterWait};
 pub use version::{FileState, FileVersion, Inode, changed};
 pub use walk::{is_recursive, walk};
 
 use crate::abi::{ErrorKind, FileInfo, HostError};
+use crate::table::PartitionFilter;
 
 const MAX_LISTED: usize = 2_000_000;
 const MAX_LISTING_BYTES: usize = 256 << 20;
@@ -27,7 +31,7 @@ pub const PEEKED: usize = 1000;
 type Result<T> = std::result::Result<T, HostError>;
 
 /// What a guest asked for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Query {
     pub path: String,
     /// Chooses among what is beneath `path`.
@@ -35,6 +39,9 @@ pub struct Query {
     /// True for [`Call::List`](crate::abi::Call::List), whose caller may go on to choose files by their paths.
     /// So every path to a file is given, and a file whose name looks unfinished is not refused.
     pub is_unfiltered: bool,
+    pub partitions: Vec<PartitionFilter>,
+    /// True for [`Call::FindSample`](crate::abi::Call::FindSample).
+    pub is_sample: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +68,15 @@ pub trait Tree {
     /// Some names in a folder that is not being listed: the first [`PEEKED`], and any of [`MARKS`]. A folder that
     /// is missing or closed has none.
     fn peek(&mut self, real: &Path) -> Result<Vec<String>>;
+
+    /// A folder's stamp, from no later than when its entries, or any beneath it, are read.
+    fn stamp(&mut self, real: &Path) -> Result<Stamp>;
+
+    /// The stamps that these folders have now. The flag says that a folder is likely to be a table's, and where stamps
+    /// are costly, the others may be `None`.
+    fn restamp(&mut self, folders: &[(&Path, bool)]) -> Result<Vec<Option<Stamp>>> {
+        folders.iter().map(|(real, _)| self.stamp(real).map(Some)).collect()
+    }
 
     /// Announces the folders whose entries are wanted next, so that they can be fetched together. The flag says
     /// that all folders beneath one will be wanted too.

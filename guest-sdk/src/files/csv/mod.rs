@@ -2,6 +2,7 @@
 
 mod boundary;
 mod dialect;
+mod format;
 mod header;
 mod layout;
 mod reader;
@@ -15,13 +16,14 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 pub use self::dialect::{quoting_mark, separator};
+use self::format::CsvFormat;
 use self::reader::CsvReader;
-use self::writer::CsvWriter;
+
+use super::output::{FileFormat, Save};
 use super::record_type::RecordType;
 use super::shape::Shape;
-use super::tokens::TokenBuffer;
-use crate::task::fail_fatally;
-use crate::{Data, Error, Input, Output, Rdd, Result, SparkContext};
+use super::splits::FileSplit;
+use crate::{BadRecord, Data, Input, Output, Rdd, Result, SparkContext};
 
 impl SparkContext {
     /// The records of CSV files.
@@ -49,11 +51,25 @@ impl SparkContext {
     #[track_caller]
     pub fn csv_file<T: DeserializeOwned + 'static>(&self, input: impl Into<Input>) -> Rdd<'static, T> {
         let record = Arc::new(RecordType::of::<T>());
-        self.read("csv_file", input.into(), move |split| {
-            let mut reader = CsvReader::open(split, record.clone());
-            std::iter::from_fn(move || reader.as_mut()?.next())
+        self.read("csv_file", input.into(), move |split| records::<T>(split, record.clone()))
+    }
+
+    /// The records of CSV files that are not a `T`, with the reasons.
+    #[track_caller]
+    pub fn csv_bad_records<T: DeserializeOwned + 'static>(
+        &self,
+        input: impl Into<Input>,
+    ) -> Rdd<'static, BadRecord> {
+        let record = Arc::new(RecordType::of::<T>());
+        self.read_bad_records("csv_bad_records", input.into(), move |split| {
+            records::<T>(split, record.clone())
         })
     }
+}
+
+fn records<T: DeserializeOwned>(split: FileSplit, record: Arc<RecordType>) -> impl Iterator<Item = T> {
+    let mut reader = CsvReader::open(split, record);
+    std::iter::from_fn(move || reader.as_mut()?.next())
 }
 
 impl<T: Data> Rdd<'_, T> {
@@ -75,18 +91,14 @@ impl<T: Data> Rdd<'_, T> {
     /// ```
     #[track_caller]
     pub fn save_as_csv(&self, output: impl Into<Output>) -> Result<()> {
-        let (output, shape) = (output.into(), Shape::of::<T>());
-        let separator = separator(output.separator).map_err(Error::new)?;
-        let (header, safe) = (output.header, output.spreadsheet_safe);
-        self.save("save_as_csv", &output, ".csv", move |items, file| {
-            let (mut writer, mut tokens) =
-                (CsvWriter::new(&shape, separator, header, safe), TokenBuffer::default());
-            file.write_each(items, |item, bytes| {
-                tokens.of(&item).and_then(|value| writer.record(value, bytes)).unwrap_or_else(fail_fatally)
-            });
-            if let Some(header) = writer.header_if_empty() {
-                file.write(&header);
-            }
-        })
+        let output = output.into();
+        let mut format = CsvFormat::new(&output, output.stored_shape(Shape::of::<T>())?)?;
+        let columns = format.columns(&output.stored_shape(Shape::with_logical_types::<T>())?);
+        let save = Save::new("save_as_csv", &output, FileFormat::CSV, Some(columns))?;
+        format.row_check = save.row_check();
+        match output.partition_columns() {
+            [] => save.unpartitioned(self, move |items, file| format.write_all(items, file)),
+            _ => save.partitioned_records(self, format),
+        }
     }
 }

@@ -9,11 +9,13 @@ use super::record::RowDeserializer;
 use super::rows::{Row, Rows, UnclosedQuote};
 use super::sample::SampleRow;
 use super::{boundary, dialect};
-use crate::files::input_file::InputFile;
+use crate::files::input_file::{InputFile, Rejected};
 use crate::files::lines::{LineChunks, Lines};
+use crate::files::position::SplitSource;
 use crate::files::record_error::{Excerpt, RecordError};
 use crate::files::record_type::RecordType;
 use crate::files::splits::FileSplit;
+use crate::task::origin;
 
 pub struct CsvReader {
     file: InputFile,
@@ -35,11 +37,14 @@ impl CsvReader {
         let mut layout = CsvLayout::find(&file, lines.preview(), &record_type)?;
         layout.above_header.retain(|row| range.contains(&row.offset));
         // Lines above the header need not be valid CSV, so they are skipped without parsing.
+        let mut start = 0;
         if range.start > layout.start {
-            lines = open(boundary::first_record(&file, &layout, range.clone())?);
+            start = boundary::first_record(&file, &layout, range.clone())?;
+            lines = open(start);
         } else {
             lines.skip_to(layout.start);
         }
+        origin::open(SplitSource::lines(&file.info, start));
         Some(Self {
             rows: Rows::new(lines, layout.dialect, file.options.max_record_size),
             row: Row::new(layout.dialect),
@@ -67,7 +72,7 @@ impl CsvReader {
                     (Some(field), Some(header)) => {
                         self.record_type.fail_for_missing_column(field, &self.file, &header.names)
                     }
-                    _ => self.file.reject(|| self.file.line_at(offset), error),
+                    _ => self.file.reject(Rejected::Text(offset, self.row.raw()), error),
                 },
             }
         }
@@ -77,6 +82,10 @@ impl CsvReader {
     fn next_row(&mut self) -> Option<u64> {
         loop {
             let Self { file, layout, rows, row, end, .. } = self;
+            if file.has_bad_record() {
+                return None;
+            }
+            origin::move_to(rows.lines().count() + 1);
             let read = rows.next(*end, |offset, bytes| {
                 (offset, file.decode_record(offset, bytes).map(|text| row.split(&text)))
             });
@@ -100,7 +109,7 @@ impl CsvReader {
             None if self.row.has_line_break() => error.affecting_file(),
             None => error,
         };
-        self.file.reject(|| self.file.line_at(offset), error)
+        self.file.reject(Rejected::Text(offset, self.row.raw()), error)
     }
 
     #[cold]
@@ -148,7 +157,8 @@ impl CsvReader {
                 "{} looks like a record, but is above the header; move the header to the top",
                 Excerpt(&above.raw)
             ));
-            self.file.reject(|| self.file.line_at(above.offset), error)
+            origin::move_to(self.file.line_number(above.offset));
+            self.file.reject(Rejected::Text(above.offset, &above.raw), error)
         }
     }
 }

@@ -29,6 +29,11 @@ impl<L: LineReader> Rows<L> {
         Self { lines, dialect, max_size, joined: Vec::new() }
     }
 
+    #[inline]
+    pub fn lines(&self) -> &L {
+        &self.lines
+    }
+
     /// Returns the lines that have not been read.
     pub fn into_lines(self) -> L {
         self.lines

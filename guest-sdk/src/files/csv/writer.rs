@@ -7,8 +7,8 @@ use crate::files::record_error::{Excerpt, RecordError, Result};
 use crate::files::shape::Shape;
 use crate::files::tokens::{Token, Value};
 
-pub struct CsvWriter<'s> {
-    shape: &'s Shape,
+pub struct CsvWriter {
+    shape: Shape,
     separator: u8,
     has_header: bool,
     is_spreadsheet_safe: bool,
@@ -21,8 +21,8 @@ pub struct CsvWriter<'s> {
     is_special: [bool; 256],
 }
 
-impl<'s> CsvWriter<'s> {
-    pub fn new(shape: &'s Shape, separator: u8, header: Option<bool>, is_spreadsheet_safe: bool) -> Self {
+impl CsvWriter {
+    pub fn new(shape: &Shape, separator: u8, header: Option<bool>, is_spreadsheet_safe: bool) -> Self {
         let is_special = std::array::from_fn(|byte| {
             byte == usize::from(separator) || b"\"\r\n,;\t|".contains(&(byte as u8))
         });
@@ -35,7 +35,7 @@ impl<'s> CsvWriter<'s> {
             other => is_unknown(other),
         };
         Self {
-            shape,
+            shape: shape.clone(),
             separator,
             has_header,
             is_untyped,
@@ -46,19 +46,29 @@ impl<'s> CsvWriter<'s> {
         }
     }
 
-    pub fn record(&mut self, record: Value, bytes: &mut Vec<u8>) -> Result {
-        let is_named = self.shape.has_names() && matches!(record.token(), Token::Map(_));
+    /// Whether a record has its cells by name, and whether it has them in order.
+    fn layout_of(&self, record: Value) -> (bool, bool) {
         let is_row =
-            matches!((self.shape, record.token()), (Shape::Tuple(_) | Shape::List(_), Token::List(_)));
-        if self.names.is_none() {
-            let names = match is_named {
-                true => {
-                    record.entries().map(|(key, _)| name(key).map(String::from)).collect::<Result<_>>()?
-                }
-                false => numbered(if is_row { record.parts().count() } else { 1 }),
-            };
-            self.begin(names, bytes);
-        }
+            matches!((&self.shape, record.token()), (Shape::Tuple(_) | Shape::List(_), Token::List(_)));
+        (self.shape.has_names() && matches!(record.token(), Token::Map(_)), is_row)
+    }
+
+    /// Takes the columns from the first record, and gives the start of the file.
+    pub fn begin_with(&mut self, first: Value, arrange: impl FnOnce(&mut [String])) -> Result<Vec<u8>> {
+        let mut names = match self.layout_of(first) {
+            (true, _) => {
+                first.entries().map(|(key, _)| name(key).map(String::from)).collect::<Result<_>>()?
+            }
+            (_, is_row) => numbered(if is_row { first.parts().count() } else { 1 }),
+        };
+        arrange(&mut names);
+        let mut bytes = Vec::new();
+        self.begin(names, &mut bytes);
+        Ok(bytes)
+    }
+
+    pub fn record(&self, record: Value, bytes: &mut Vec<u8>) -> Result {
+        let (is_named, is_row) = self.layout_of(record);
         let start = bytes.len();
         if is_named {
             self.named(record, bytes)?;
@@ -119,8 +129,7 @@ impl<'s> CsvWriter<'s> {
 
     /// The header for a file that got no records, since other programs refuse a completely empty file.
     pub fn header_if_empty(mut self) -> Option<Vec<u8>> {
-        let names = match self.shape {
-            _ if self.names.is_some() => return None,
+        let names = match &self.shape {
             Shape::Struct(fields) => fields.iter().map(|field| field.name.into()).collect(),
             Shape::Tuple(parts) => numbered(parts.len()),
             _ => return None,
@@ -203,7 +212,7 @@ impl<'s> CsvWriter<'s> {
     }
 
     fn may_be_none(&self) -> bool {
-        match self.shape {
+        match &self.shape {
             Shape::Struct(fields) => fields.iter().all(|field| field.shape.is_option()),
             Shape::Tuple(parts) => parts.iter().all(Shape::is_option),
             Shape::Map(entry) => entry[1].is_option(),
@@ -237,6 +246,6 @@ fn name(key: Value<'_>) -> Result<&str> {
     key.text().ok_or_else(|| RecordError::new("the keys of a map name its columns, so they must be text"))
 }
 
-fn numbered(count: usize) -> Vec<String> {
+pub fn numbered(count: usize) -> Vec<String> {
     (1..=count).map(|number| format!("_{number}")).collect()
 }

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use nmhost_protocol::table::partition_columns;
 use nmhost_protocol::units::MIB;
 use serde_json::Value;
 
@@ -16,7 +17,7 @@ use super::non_finite;
 use crate::files::input_file::InputFile;
 use crate::files::lines::{LineChunks, LineReader, Lines, without_counting_input};
 use crate::files::near_miss::{self, is_near};
-use crate::files::partition_columns::partition_columns;
+
 use crate::files::record_type::{PartitionField, RecordType};
 use crate::files::shape::Shape;
 use crate::hash::FastState;

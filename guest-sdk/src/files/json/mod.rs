@@ -1,6 +1,7 @@
 //! JSON Lines: one value to a line.
 
 mod adapter;
+mod format;
 mod keys;
 mod non_finite;
 mod object_access;
@@ -12,11 +13,12 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::format::JsonFormat;
 use self::reader::JsonReader;
+use super::output::{FileFormat, Save};
 use super::record_type::RecordType;
-use super::tokens::TokenBuffer;
-use crate::task::fail_fatally;
-use crate::{Input, Output, Rdd, Result, SparkContext};
+use super::splits::FileSplit;
+use crate::{BadRecord, Input, Output, Rdd, Result, SparkContext};
 
 impl SparkContext {
     /// The values of JSON Lines files, one to a line. Blank lines are skipped. A line that is not a `T` fails
@@ -37,11 +39,25 @@ impl SparkContext {
     #[track_caller]
     pub fn json_file<T: DeserializeOwned + 'static>(&self, input: impl Into<Input>) -> Rdd<'static, T> {
         let record = Arc::new(RecordType::of::<T>());
-        self.read("json_file", input.into(), move |split| {
-            let mut reader = JsonReader::open(split, record.clone());
-            std::iter::from_fn(move || reader.as_mut()?.next())
+        self.read("json_file", input.into(), move |split| records::<T>(split, record.clone()))
+    }
+
+    /// The lines of JSON Lines files that are not a `T`, with the reasons.
+    #[track_caller]
+    pub fn json_bad_records<T: DeserializeOwned + 'static>(
+        &self,
+        input: impl Into<Input>,
+    ) -> Rdd<'static, BadRecord> {
+        let record = Arc::new(RecordType::of::<T>());
+        self.read_bad_records("json_bad_records", input.into(), move |split| {
+            records::<T>(split, record.clone())
         })
     }
+}
+
+fn records<T: DeserializeOwned>(split: FileSplit, record: Arc<RecordType>) -> impl Iterator<Item = T> {
+    let mut reader = JsonReader::open(split, record);
+    std::iter::from_fn(move || reader.as_mut()?.next())
 }
 
 impl<'a, T: Serialize + 'a> Rdd<'a, T> {
@@ -58,16 +74,12 @@ impl<'a, T: Serialize + 'a> Rdd<'a, T> {
     /// ```
     #[track_caller]
     pub fn save_as_json(&self, output: impl Into<Output>) -> Result<()> {
-        self.save("save_as_json", &output.into(), ".json", |items, file| {
-            let (mut tokens, null) = (TokenBuffer::default(), memchr::memmem::Finder::new("null"));
-            file.write_each(items, |item, bytes| {
-                let start = bytes.len();
-                serde_json::to_writer(&mut *bytes, &item).unwrap_or_else(fail_fatally);
-                if null.find(&bytes[start..]).is_some() {
-                    tokens.of(&item).and_then(|value| value.check_for_json()).unwrap_or_else(fail_fatally);
-                }
-                bytes.push(b'\n');
-            })
-        })
+        let output = output.into();
+        let save = Save::new("save_as_json", &output, FileFormat::JSON, Some(JsonFormat::columns()))?;
+        let format = JsonFormat(save.row_check());
+        match output.partition_columns() {
+            [] => save.unpartitioned(self, move |items, file| format.write_all(items, file)),
+            _ => save.partitioned_records(self, format),
+        }
     }
 }

@@ -9,12 +9,13 @@ use serde_path_to_error::Segment;
 use super::adapter::{JsonAdapter, JsonLine};
 use super::keys::KeyChecker;
 use super::non_finite;
-use crate::files::input_file::InputFile;
+use crate::files::input_file::{InputFile, Rejected};
 use crate::files::lines::{LineChunks, LineReader, Lines};
 use crate::files::record_error::{Excerpt, RecordError, Result};
 use crate::files::record_type::RecordType;
 use crate::files::shape::Shape;
 use crate::files::splits::FileSplit;
+use crate::task::origin;
 
 pub struct JsonReader {
     file: InputFile,
@@ -32,8 +33,9 @@ impl JsonReader {
 
     pub fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
         let Self { file, record_type, lines, keys, is_at_start } = self;
-        loop {
+        while !file.has_bad_record() {
             let stored = lines.next_line()?;
+            origin::advance();
             let Some(text) = file.decode_record(stored.offset, stored.content()) else { continue };
             // Concatenated files have a BOM at the start of each part.
             let text = text.trim_ascii().trim_start_matches('\u{feff}');
@@ -49,9 +51,10 @@ impl JsonReader {
                 .and_then(|item| parser.end().map(|()| item));
             match read.or_else(|_| read_leniently(&line, &record_type.shape)) {
                 Ok(item) => return Some(item),
-                Err(error) => file.reject(|| file.line_at(line.offset), error),
+                Err(error) => file.reject(Rejected::Text(line.offset, text), error),
             }
         }
+        None
     }
 }
 

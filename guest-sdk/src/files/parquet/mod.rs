@@ -2,26 +2,31 @@
 
 mod calendar;
 mod column;
+mod column_buffer;
+mod encoded_rows;
 mod field;
+mod format;
+mod logical;
 mod pages;
 mod reader;
 mod scalar;
 mod schema;
+mod shred;
 mod tree;
 mod writer;
+mod zstd;
 
 use std::sync::Arc;
 
-use parquet::basic::Compression as Codec;
 use serde::de::DeserializeOwned;
 
+use self::format::ParquetFormat;
 use self::reader::ParquetReader;
-use self::writer::ParquetWriter;
+use super::output::{FileFormat, Save};
 use super::record_type::RecordType;
 use super::shape::Shape;
-use super::tokens::TokenBuffer;
-use crate::task::fail_fatally;
-use crate::{Compression, Data, Error, Input, Output, Rdd, Result, SparkContext};
+use super::splits::FileSplit;
+use crate::{BadRecord, Data, Error, Input, Output, Rdd, Result, SparkContext};
 
 impl SparkContext {
     /// The rows of Parquet files, which tasks share by row group.
@@ -33,10 +38,24 @@ impl SparkContext {
     pub fn parquet_file<T: DeserializeOwned + 'static>(&self, input: impl Into<Input>) -> Rdd<'static, T> {
         let record = Arc::new(RecordType::of::<T>());
         self.read("parquet_file", input.into().skip_empty_files(), move |split| {
-            let mut reader = ParquetReader::open(split, record.clone());
-            std::iter::from_fn(move || reader.next())
+            records::<T>(split, record.clone())
         })
     }
+
+    /// The rows of Parquet files that are not a `T`, with the reasons.
+    #[track_caller]
+    pub fn parquet_bad_records<T: DeserializeOwned + 'static>(
+        &self,
+        input: impl Into<Input>,
+    ) -> Rdd<'static, BadRecord> {
+        let (record, input) = (Arc::new(RecordType::of::<T>()), input.into().skip_empty_files());
+        self.read_bad_records("parquet_bad_records", input, move |split| records::<T>(split, record.clone()))
+    }
+}
+
+fn records<T: DeserializeOwned>(split: FileSplit, record: Arc<RecordType>) -> impl Iterator<Item = T> {
+    let mut reader = ParquetReader::open(split, record);
+    std::iter::from_fn(move || reader.next())
 }
 
 impl<T: Data> Rdd<'_, T> {
@@ -62,27 +81,15 @@ impl<T: Data> Rdd<'_, T> {
     /// ```
     #[track_caller]
     pub fn save_as_parquet(&self, output: impl Into<Output>) -> Result<()> {
-        let (mut output, shape) = (output.into(), Shape::of::<T>());
-        let codec = match output.compression.take() {
-            None => Codec::SNAPPY,
-            Some((Compression::Gzip, _)) => Codec::GZIP(Default::default()),
-            Some((other, _)) => {
-                return Err(Error::new(format_args!(
-                    "Parquet is written with Snappy or gzip, and not with {other}"
-                )));
-            }
-        };
-        let schema = schema::of(&shape).map_err(|why| {
+        let (mut output, shape) = (output.into(), Shape::with_logical_types::<T>());
+
+        let format = ParquetFormat::new(&output.stored_shape(shape)?, &mut output).map_err(|why| {
             Error::new(format_args!("{} cannot be saved as Parquet: {why}", std::any::type_name::<T>()))
         })?;
-        self.save("save_as_parquet", &output, ".parquet", move |items, file| {
-            let mut writer =
-                ParquetWriter::new(file, schema.clone(), &shape, codec).unwrap_or_else(fail_fatally);
-            let mut tokens = TokenBuffer::default();
-            items.for_each(|item| {
-                tokens.of(&item).and_then(|row| writer.push(row)).unwrap_or_else(fail_fatally)
-            });
-            writer.finish().unwrap_or_else(fail_fatally);
-        })
+        let save = Save::new("save_as_parquet", &output, FileFormat::PARQUET, Some(format.columns()))?;
+        match output.partition_columns() {
+            [] => save.unpartitioned(self, move |items, file| format.write_all(items, file)),
+            _ => save.partitioned_records(self, format),
+        }
     }
 }

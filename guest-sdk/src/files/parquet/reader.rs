@@ -13,11 +13,12 @@ use super::column::ColumnCursor;
 use super::field::FieldDeserializer;
 use super::pages::{self, WindowedFile};
 use super::tree::{SchemaTree, column_names};
-use crate::files::input_file::InputFile;
+use crate::files::input_file::{InputFile, Rejected};
+use crate::files::position::SplitSource;
 use crate::files::record_error::RecordError;
 use crate::files::record_type::RecordType;
 use crate::files::splits::FileSplit;
-use crate::task::{self, fail_fatally};
+use crate::task::{self, fail_fatally, origin};
 
 const MAX_BATCH: u64 = 1024;
 /// The target size of a batch, so that a batch of long rows has fewer of them.
@@ -37,14 +38,22 @@ pub struct ParquetReader {
     batch_len: u64,
 }
 
+pub fn read_metadata(InputFile { info, .. }: &InputFile) -> ParquetMetaData {
+    ParquetMetaDataReader::new().parse_and_finish(&WindowedFile::new(info.clone(), 0)).unwrap_or_else(
+        |error| {
+            fail_fatally(format_args!(
+                "{} is not a Parquet file, or is damaged or cut short: {error}",
+                info.path
+            ))
+        },
+    )
+}
+
 impl ParquetReader {
     pub fn open(FileSplit { file, range, .. }: FileSplit, record_type: Arc<RecordType>) -> Self {
         let path = &file.info.path;
-        let metadata =
-            ParquetMetaDataReader::new().parse_and_finish(&WindowedFile::new(file.info.clone(), 0));
-        let metadata = metadata.unwrap_or_else(|error| {
-            fail_fatally(format_args!("{path} is not a Parquet file, or is damaged or cut short: {error}"))
-        });
+        let metadata = read_metadata(&file);
+        origin::open(SplitSource::rows(&file.info));
         let tree = SchemaTree::for_reading(metadata.file_metadata().schema(), &record_type, &file)
             .unwrap_or_else(|error| fail_fatally(format_args!("{path} does not fit the type: {error}")));
         // Lay the row groups end to end by size. Each belongs to the split that holds its midpoint.
@@ -71,16 +80,18 @@ impl ParquetReader {
     }
 
     pub fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
-        loop {
+        while !self.file.has_bad_record() {
             if self.rows.start == self.batch.end {
                 self.load()?;
             }
             self.rows.start += 1;
+            origin::move_to(self.rows.start);
             match T::deserialize(FieldDeserializer { node: &self.tree.root, columns: &mut self.columns }) {
                 Ok(item) => return Some(item),
                 Err(error) => self.reject(error),
             }
         }
+        None
     }
 
     #[cold]
@@ -89,7 +100,7 @@ impl ParquetReader {
             let columns = column_names(self.metadata.file_metadata().schema());
             return self.record_type.fail_for_missing_column(field, &self.file, &columns);
         }
-        self.file.reject(|| format!("row {}", self.rows.start), error);
+        self.file.reject(Rejected::Row(self.rows.start), error);
         self.columns.iter_mut().for_each(|column| column.seek((self.rows.start - self.batch.start) as usize));
     }
 

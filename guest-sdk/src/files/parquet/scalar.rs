@@ -6,6 +6,7 @@ use serde::de::{Deserializer, Visitor};
 use crate::data::time::{DATE, MICROS_PER_DAY, OUT_OF_RANGE, TOO_FINE};
 use crate::files::precision::{LosslessFloat, whole_number};
 use crate::files::record_error::{RecordError, Result};
+use crate::files::shape::LogicalType;
 use crate::{Date, Timestamp};
 
 #[derive(Clone, Copy)]
@@ -66,7 +67,12 @@ pub fn as_stored_type<'de, V: Visitor<'de>>(scalar: Scalar, visitor: V) -> Resul
         Scalar::F64(number) => visitor.visit_f64(number),
         Scalar::Text(text) => visitor.visit_str(text),
         Scalar::Bytes(bytes) => visitor.visit_bytes(bytes),
-        _ => visitor.visit_string(to_text(scalar)?),
+        _ => {
+            if std::any::type_name::<V::Value>().starts_with("rust_decimal::") {
+                check_fits_rust_decimal(scalar)?;
+            }
+            visitor.visit_string(to_text_for(scalar, LogicalType::of::<V>())?)
+        }
     }
 }
 
@@ -105,6 +111,38 @@ pub fn as_list<'de, V: Visitor<'de>>(scalar: Scalar, visitor: V) -> Result<V::Va
         Scalar::Bytes(bytes) => SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor),
         other => as_stored_type(other, visitor),
     }
+}
+
+/// The text of a value, as another crate's type reads it.
+fn to_text_for(scalar: Scalar, wanted: Option<LogicalType>) -> Result<String> {
+    /// Above this scale, the zeros at the end of a value fill its column and say nothing of its accuracy.
+    const MAX_MEANT_SCALE: u32 = 17;
+    match (scalar, wanted) {
+        (Scalar::Timestamp(_), Some(LogicalType::LocalTimestamp)) => Ok(to_text(scalar)?.replace('Z', "")),
+        (Scalar::Decimal(mut digits, mut scale), Some(LogicalType::Decimal)) => {
+            let is_padded = scale > MAX_MEANT_SCALE;
+            while is_padded && scale > 0 && digits % 10 == 0 {
+                (digits, scale) = (digits / 10, scale - 1);
+            }
+            to_text(Scalar::Decimal(digits, scale))
+        }
+        _ => to_text(scalar),
+    }
+}
+
+/// Fails if rust_decimal, which has 96 bits and 28 places, would round a decimal.
+fn check_fits_rust_decimal(scalar: Scalar) -> Result {
+    let Scalar::Decimal(mut digits, mut scale) = scalar else { return Ok(()) };
+    while digits.unsigned_abs() >> 96 != 0 || scale > 28 {
+        if scale == 0 || digits % 10 != 0 {
+            return Err(value_error(
+                &to_text(scalar)?,
+                "a Decimal would round it; read it as a BigDecimal or a String",
+            ));
+        }
+        (digits, scale) = (digits / 10, scale - 1);
+    }
+    Ok(())
 }
 
 /// The exact text of a value.

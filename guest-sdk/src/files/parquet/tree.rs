@@ -9,7 +9,7 @@ use crate::files::input::ReadOptions;
 use crate::files::input_file::InputFile;
 use crate::files::record_error::{Excerpt, RecordError, Result};
 use crate::files::record_type::{PartitionField, RecordType, check_names};
-use crate::files::shape::Shape;
+use crate::files::shape::{Field, Shape};
 
 pub struct SchemaNode {
     /// The node's name in the record type.
@@ -133,8 +133,13 @@ impl TreeBuilder<'_> {
                 .into_iter()
                 .map(|field| node(field.name.clone(), 0..0, NodeKind::Partition(field))),
         );
-        if members.is_empty() {
-            return Err(names_no_column(schema));
+        // A file that is older than all the fields would read as rows of `None`, as would a file of another table.
+        let may_lack = |field: &Field| self.options.may_be_missing.iter().any(|name| name == field.name);
+        if members.is_empty() && !matches!(shape, Shape::Struct(fields) if fields.iter().all(may_lack)) {
+            return Err(RecordError::new(format_args!(
+                "{}; if the table gained them later, say so with Input::from(path).allow_missing(field)",
+                names_no_column(schema)
+            )));
         }
         let root = node(schema.name().into(), 0..self.columns.len(), NodeKind::Struct(members));
         Ok(SchemaTree { root, columns: self.columns })

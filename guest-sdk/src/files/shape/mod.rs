@@ -4,11 +4,13 @@
 //! field that rejects every dummy value does not hide the others.
 
 mod flattened;
+mod logical;
 mod probe;
 
 use serde::de::DeserializeOwned;
 
 pub use self::flattened::{FlattenedFields, likely_field_names};
+pub use self::logical::LogicalType;
 use self::probe::{DUMMY_TEXTS, DummyKind, Probe, ProbeOutcome, ProbedKind, REPEAT_FIELD};
 
 const MAX_DEPTH: usize = 32;
@@ -27,6 +29,8 @@ pub enum Shape {
     Bytes,
     Timestamp,
     Date,
+    /// Only [`with_logical_types`](Shape::with_logical_types) finds these.
+    Logical(LogicalType),
     Option(Box<Shape>),
     List(Box<Shape>),
     Map(Box<[Shape; 2]>),
@@ -69,8 +73,17 @@ impl Field {
 
 impl Shape {
     pub fn of<T: DeserializeOwned>() -> Self {
-        let run = |probe: Probe| T::deserialize(probe).err().unwrap_or(ProbeOutcome::Refused);
+        let run = |probe: Probe| match probe_type::<T>(probe) {
+            ProbeOutcome::Found(ProbedKind::Logical(_, shown), name) => {
+                ProbeOutcome::Found(ProbedKind::Plain(shown), name)
+            }
+            outcome => outcome,
+        };
         explore(&run, &mut Vec::new(), &mut Vec::new())
+    }
+
+    pub fn with_logical_types<T: DeserializeOwned>() -> Self {
+        explore(&probe_type::<T>, &mut Vec::new(), &mut Vec::new())
     }
 
     pub fn without_option(&self) -> &Self {
@@ -85,6 +98,10 @@ impl Shape {
     pub fn has_names(&self) -> bool {
         matches!(self, Self::Struct(_) | Self::Map(_) | Self::Unknown)
     }
+}
+
+fn probe_type<T: DeserializeOwned>(probe: Probe) -> ProbeOutcome {
+    T::deserialize(probe).err().unwrap_or(ProbeOutcome::Refused)
 }
 
 fn explore(
@@ -113,6 +130,7 @@ fn explore(
     };
     let shape = match kind {
         ProbedKind::Plain(shape) => shape,
+        ProbedKind::Logical(logical, _) => Shape::Logical(logical),
         ProbedKind::Option => Shape::Option(part(0).into()),
         ProbedKind::List => Shape::List(part(0).into()),
         ProbedKind::Map => Shape::Map([part(0), part(1)].into()),

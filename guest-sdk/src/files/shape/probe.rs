@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
-use super::Shape;
+use super::{LogicalType, Shape};
 use crate::data::time::{DATE, TIMESTAMP};
 
 /// Dummy strings to try for the parts of a tuple or a map that come before the part being probed.
@@ -24,6 +24,8 @@ pub const REPEAT_FIELD: usize = usize::MAX;
 #[derive(Debug)]
 pub enum ProbedKind {
     Plain(Shape),
+    /// With the shape that serde shows.
+    Logical(LogicalType, Shape),
     Option,
     List,
     Map,
@@ -151,6 +153,10 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     serde::forward_to_deserialize_any!(unit unit_struct identifier ignored_any);
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ProbeOutcome> {
+        if let Some(logical) = LogicalType::of::<V>() {
+            self.step::<V::Value>(ProbedKind::Logical(logical, Shape::Unknown))?;
+            return visitor.visit_str(logical.example());
+        }
         self.step::<V::Value>(ProbedKind::Plain(Shape::Unknown))?;
         match self.untyped {
             DummyKind::Null => visitor.visit_unit(),
@@ -162,6 +168,10 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ProbeOutcome> {
+        if let Some(logical) = LogicalType::of::<V>() {
+            self.step::<V::Value>(ProbedKind::Logical(logical, Shape::Text))?;
+            return visitor.visit_str(logical.example());
+        }
         self.step::<V::Value>(ProbedKind::Plain(Shape::Text))?;
         visitor.visit_str(self.text)
     }

@@ -31,6 +31,8 @@ pub struct Action<'a> {
     pub last: Arc<RddNode<'a>>,
     pub partitions: Range<u32>,
     pub output: Option<Operation>,
+    /// See [`JobPlan::save_ordinal`].
+    pub save_ordinal: Option<u32>,
     pub max_result_bytes: u64,
 }
 
@@ -63,7 +65,7 @@ impl<'a> Action<'a> {
     }
 
     fn try_submit(self) -> Result<RunningJob<'a>> {
-        let Self { last, partitions, output, max_result_bytes } = self;
+        let Self { last, partitions, output, save_ordinal, max_result_bytes } = self;
         last.error.clone().map_or(Ok(()), Err)?;
         let Plan { last: stage, earlier, stages } =
             with(|driver| plan(&last, partitions.clone(), &driver.connection.defined).map_err(Error::new))?;
@@ -71,7 +73,15 @@ impl<'a> Action<'a> {
         with(|driver| {
             let output = output.map(|operation| driver.allow_for_earlier_run(operation));
             let (snapshot, snapshot_size) = (snapshot.id, snapshot.size);
-            let plan = JobPlan { stage, partitions, snapshot, snapshot_size, output, max_result_bytes };
+            let plan = JobPlan {
+                stage,
+                partitions,
+                snapshot,
+                snapshot_size,
+                output,
+                save_ordinal,
+                max_result_bytes,
+            };
             driver.connection.submit(plan, earlier).map_err(Error::host)
         })?;
         Ok(RunningJob { snapshot })
@@ -113,6 +123,7 @@ impl RunningJob<'_> {
                     last: last.again(),
                     partitions: partition..partition + 1,
                     output: None,
+                    save_ordinal: None,
                     max_result_bytes: u64::MAX,
                 };
                 let again = again.submit()?.finish()?.0.remove(&partition);

@@ -38,6 +38,12 @@ fn not_open(handle: Handle) -> HostError {
     HostError::new(ErrorKind::Invalid, format!("handle {} is not open", handle.0))
 }
 
+/// A listing may wait for a writer, so it gives up the lock first.
+fn list(state: MutexGuard<State>, query: Query) -> Answer {
+    drop(state);
+    input::list(&query).map(Reply::Files)
+}
+
 impl Guest {
     pub fn enter(cluster: &Arc<Cluster>, instance: InstanceId, fork: Option<(Handle, ByteBuf)>) -> Rc<Self> {
         let (seed, output, last_words, streams) = Default::default();
@@ -166,20 +172,25 @@ impl Guest {
                 blocks.iter().for_each(|block| drop(state.storage.blocks.remove(block)))
             }
             Call::List { path } => {
-                return input::list(&Query { path, glob: None, is_unfiltered: true }).map(Reply::Files);
+                return list(state, Query { path, is_unfiltered: true, ..Query::default() });
             }
-            Call::Find { path, glob } => {
-                return input::list(&Query { path, glob, is_unfiltered: false }).map(Reply::Files);
+            Call::Find { path, glob, partitions } => {
+                return list(state, Query { path, glob, partitions, ..Query::default() });
+            }
+            Call::FindSample { path } => {
+                return list(state, Query { path, is_sample: true, ..Query::default() });
             }
             Call::OpenFile { file, offset } => {
                 return self.open(&mut state, Stream::File(FileReader::open(file, offset)?));
             }
             Call::Stage { output, .. } => {
-                let stream = state.storage.stage(&output)?;
+                let stream = state.storage.outputs.stage(&output)?;
                 return self.open(&mut state, stream);
             }
             Call::Begin(operation) => {
-                let (answer, operation) = (state.storage.perform(operation), state.new_handle());
+                let attempt = cluster.describe(&state, me).attempt;
+                let (answer, operation) =
+                    (state.storage.outputs.perform(operation, attempt), state.new_handle());
                 state.post(me, Event::Done { operation, answer });
                 return Ok(Reply::Handle(operation));
             }

@@ -4,9 +4,13 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use nmhost_protocol::abi::{FileInfo, HostError};
-use nmhost_protocol::listing::{self, FileState, FileVersion, Kind, MARKS, PEEKED, Query, Tree};
+use nmhost_protocol::commit::LOG_FOLDER;
+use nmhost_protocol::listing::{
+    self, FileState, FileVersion, Kind, Listing, MARKS, PEEKED, Query, SUCCESS, Stamp, Tree, WriterWait,
+};
 
 use super::storage::failed;
 
@@ -15,8 +19,15 @@ type Result<T> = std::result::Result<T, HostError>;
 struct LocalTree;
 
 pub fn list(query: &Query) -> Result<Vec<FileInfo>> {
-    let (real, kind) = resolve(query.path.as_ref()).map_err(failed(&query.path))?;
-    listing::walk(&mut LocalTree, query, real, kind)
+    let mut wait = WriterWait::default();
+    loop {
+        let (began, (real, kind)) =
+            (Instant::now(), resolve(query.path.as_ref()).map_err(failed(&query.path))?);
+        match listing::walk(&mut LocalTree, query, real, kind)? {
+            Listing::Files(files) => return Ok(files),
+            Listing::Busy(busy) => std::thread::sleep(wait.next_pause(&query.path, busy, began.elapsed())?),
+        }
+    }
 }
 
 fn resolve(path: &Path) -> io::Result<(PathBuf, Kind)> {
@@ -50,6 +61,13 @@ impl Tree for LocalTree {
             .and_then(|file| FileVersion::new(state(&file)?, |into, offset| read_at(&file, into, offset)))
             .map_err(failed(&path))?;
         Ok(FileInfo { path, bytes: version.listed().bytes, version: Some(version.to_string()) })
+    }
+
+    fn stamp(&mut self, real: &Path) -> Result<Stamp> {
+        let log = fs::read_dir(real.join(LOG_FOLDER)).into_iter().flatten().flatten();
+        let log = log.map(|entry| entry.file_name().display().to_string()).collect();
+        let success = fs::symlink_metadata(real.join(SUCCESS)).ok().map(|file| FileState::of(&file, 1));
+        Ok(Stamp { log, success: success.map(|file| (file.inode.number, file.modified)) })
     }
 
     fn peek(&mut self, real: &Path) -> Result<Vec<String>> {

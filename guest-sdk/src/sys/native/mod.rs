@@ -9,8 +9,10 @@ pub mod faults;
 mod forks;
 mod guest;
 mod input;
+mod output;
 mod resource_manager;
 mod storage;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -43,7 +45,7 @@ pub struct Guard(Arc<Cluster>, PhantomData<Rc<()>>);
 
 /// Starts an application and its master, and makes this thread its driver.
 pub fn start(entries: Entries, mut settings: Settings) -> Guard {
-    crate::fork::report_panics();
+    crate::fork::report_panics(crate::task::origin::explain);
     for (key, value) in [
         (settings::EXECUTOR_INSTANCES, "2"),
         (settings::EXECUTOR_CORES, "1"),

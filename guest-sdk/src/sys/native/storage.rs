@@ -1,18 +1,15 @@
-//! Blocks in memory, and outputs in real folders.
+//! Blocks in memory, and the streams that guests read and write.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::fs::{self, File};
+use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use nmhost_protocol::NodeId;
-use nmhost_protocol::abi::{
-    Answer, Block, BlockId, ErrorKind, Handle, HostError, Operation, Output, Reply, Staged,
-};
+use nmhost_protocol::abi::{Answer, Block, BlockId, ErrorKind, Handle, HostError, Reply, Staged};
 
 use super::input::FileReader;
+use super::output::Outputs;
 
 type Sections = BTreeMap<u32, Vec<u8>>;
 
@@ -21,17 +18,8 @@ pub struct Storage {
     pub blocks: BTreeMap<BlockId, Sections>,
     /// The blocks of forks that still run.
     unsettled: HashMap<Handle, Vec<BlockId>>,
-    outputs: HashMap<u64, Staging>,
+    pub outputs: Outputs,
     last_name: u64,
-}
-
-/// A hidden folder beside an output, which lasts until that is published or given up.
-struct Staging(PathBuf);
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }
 
 pub enum Stream {
@@ -128,79 +116,4 @@ impl Storage {
             self.blocks.remove(&block);
         }
     }
-
-    fn staging(&self, output: &Output) -> Result<&Path, HostError> {
-        let ended =
-            || HostError::new(ErrorKind::NotFound, format!("{} is no longer being written", output.path));
-        self.outputs.get(&output.token).map(|staging| &*staging.0).ok_or_else(ended)
-    }
-
-    pub fn stage(&mut self, output: &Output) -> Result<Stream, HostError> {
-        let name = self.new_name().to_string();
-        let file = File::create(self.staging(output)?.join(&name)).map_err(failed(&output.path))?;
-        Ok(Stream::Staged { file, name })
-    }
-
-    pub fn perform(&mut self, operation: Operation) -> Answer {
-        match operation {
-            Operation::CreateOutput { path } if fs::symlink_metadata(&path).is_ok() => {
-                let message = format!(
-                    "{path} already exists; remove it, choose another output, or save with the overwrite option"
-                );
-                return Err(HostError::new(ErrorKind::AlreadyExists, message));
-            }
-            Operation::CreateOutput { path } => return self.begin(path, false),
-            Operation::ReplaceOutput { path, inputs } => {
-                let real = |path: &String| fs::canonicalize(path).ok();
-                let inside = |input: &&String| {
-                    real(input).zip(real(&path)).is_some_and(|(it, out)| it.starts_with(out))
-                };
-                if let Some(input) = inputs.iter().find(inside) {
-                    let message =
-                        format!("{path} cannot be overwritten, since the job reads {input} from it");
-                    return Err(HostError::new(ErrorKind::Invalid, message));
-                }
-                return self.begin(path, true);
-            }
-            Operation::Publish { output, files } => {
-                publish(self.staging(&output)?, files, &output.path).map_err(failed(&output.path))?;
-                self.outputs.remove(&output.token)
-            }
-            Operation::Abort(output) => self.outputs.remove(&output.token),
-            Operation::RedoOutput { .. } | Operation::CopyBlock { .. } => {
-                return Err(HostError::new(
-                    ErrorKind::Invalid,
-                    "here no master is lost, and no node drained",
-                ));
-            }
-        };
-        Ok(Reply::Done)
-    }
-
-    fn begin(&mut self, path: String, replaces: bool) -> Answer {
-        /// Shared by the applications of this process, which may write beside each other.
-        static TOKENS: AtomicU64 = AtomicU64::new(0);
-        let token = TOKENS.fetch_add(1, Ordering::Relaxed);
-        let folder = Path::new(&path).with_file_name(format!(".staging-{}-{token}", std::process::id()));
-        fs::create_dir_all(if replaces { folder.join(REPLACED) } else { folder.clone() })
-            .map_err(failed(&path))?;
-        self.outputs.insert(token, Staging(folder));
-        Ok(Reply::Output(Output { path, token }))
-    }
-}
-
-/// In the staging folder of an output that replaces another, this takes the old one.
-const REPLACED: &str = "replaced";
-
-fn publish(staging: &Path, files: Vec<(String, Staged)>, path: &str) -> io::Result<()> {
-    let ready = staging.join("ready");
-    fs::create_dir(&ready)?;
-    for (name, staged) in files {
-        fs::rename(staging.join(staged.0), ready.join(name))?;
-    }
-    File::create(ready.join("_SUCCESS"))?;
-    if staging.join(REPLACED).exists() && fs::symlink_metadata(path).is_ok() {
-        fs::rename(path, staging.join(REPLACED).join("old"))?;
-    }
-    fs::rename(ready, path)
 }

@@ -34,8 +34,8 @@ use self::values::{size, time_limit};
 use crate::error::{CommandFailed, bad_options};
 use crate::package::{BuiltinModules, Module, PackagedFile};
 
-const EXAMPLES: [&str; 9] =
-    ["pi", "wordcount", "sort", "sessions", "pagerank", "kmeans", "tasks", "jobs", "repl"];
+const EXAMPLES: [&str; 10] =
+    ["pi", "wordcount", "sort", "sessions", "etl", "pagerank", "kmeans", "tasks", "jobs", "repl"];
 
 /// The source of everything that a submission reads besides its options.
 pub trait SubmitterEnvironment {

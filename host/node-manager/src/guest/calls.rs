@@ -233,13 +233,18 @@ impl Calls {
             Call::DropBlocks(blocks) => return self.drop_blocks(blocks).map(|()| Reply::Done),
             Call::List { path } => {
                 check_path(&path)?;
-                let query = Query { path, glob: None, is_unfiltered: true };
+                let query = Query { path, is_unfiltered: true, ..Query::default() };
                 return Ok(Reply::Files(attempt.storage.list(query).await?));
             }
-            Call::Find { path, glob } => {
+            Call::FindSample { path } => {
+                check_path(&path)?;
+                let query = Query { path, is_sample: true, ..Query::default() };
+                return Ok(Reply::Files(attempt.storage.list(query).await?));
+            }
+            Call::Find { path, glob, partitions } => {
                 check_path(&path)?;
                 glob.as_deref().map_or(Ok(()), check_path)?;
-                let query = Query { path, glob, is_unfiltered: false };
+                let query = Query { path, glob, partitions, ..Query::default() };
                 return Ok(Reply::Files(attempt.storage.list(query).await?));
             }
             _ => return Err(CallError::denied("this kind of instance may not make that call")),
@@ -316,10 +321,7 @@ fn begin(
     operation: Operation,
     bytes: usize,
 ) -> Result<Handle, CallError> {
-    if let Operation::CreateOutput { path }
-    | Operation::RedoOutput { path }
-    | Operation::ReplaceOutput { path, .. } = &operation
-    {
+    if let Some(path) = operation.new_output_path() {
         check_path(path)?;
         staged.add(Instant::now())?;
     }

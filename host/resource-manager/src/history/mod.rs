@@ -4,6 +4,7 @@
 //! A tenant wrote the log, so every list and text that comes from it is bounded. Times are microseconds
 //! since 1970.
 
+mod outputs;
 mod reader;
 mod summary;
 #[cfg(test)]
@@ -15,6 +16,8 @@ use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
 use nmhost_protocol::{Cause, ContainerId, NodeId, Resources};
 use nmhost_rpc::messages::{AT_APPLICATIONS_END, BY_ITS_MASTER};
 use serde::Serialize;
+
+pub use self::outputs::{Outputs, Save};
 
 /// The history of an application's latest attempt. It keeps the latest jobs and stages, and the first tasks.
 #[derive(Default, Serialize)]
@@ -29,6 +32,8 @@ pub struct History {
     pub tasks: Vec<Task>,
     /// Totals, which keep counting when the lists are full.
     pub counts: Counts,
+    /// What was saved, by earlier attempts too.
+    pub outputs: Outputs,
     /// Whether the log ends before its attempt did.
     pub is_cut: bool,
     #[serde(skip)]

@@ -12,7 +12,7 @@ use nmhost_protocol::events::{
 };
 use nmhost_protocol::{Cause, wire};
 
-use super::{Executor, History, Job, RunningTask, Stage, Status, Task};
+use super::{Executor, History, Job, RunningTask, Save, Stage, Status, Task};
 
 pub(super) const MAX_JOBS: usize = 1000;
 const MAX_STAGES: usize = 5000;
@@ -22,6 +22,7 @@ const MAX_TASKS: usize = 100_000;
 pub(super) const MAX_RUNNING: usize = 10_000;
 const MAX_PARENTS: usize = 100;
 pub(super) const MAX_NAME: usize = 300;
+pub(super) const MAX_PATH: usize = 1024;
 const MAX_FAILURE: usize = 16 << 10;
 /// Once failure messages add up to this many bytes, each further one is cut to [`MAX_NAME`].
 const FAILURE_BYTES: usize = 4 << 20;
@@ -88,7 +89,9 @@ impl History {
         match event {
             Event::LogStarted { .. } => {
                 let reader_state = ReaderState { failure_bytes: 0, ..std::mem::take(&mut self.reader_state) };
-                *self = Self { began: at, reader_state, ..Self::default() };
+                let outputs = std::mem::take(&mut self.outputs);
+                *self = Self { began: at, outputs, reader_state, ..Self::default() };
+                self.outputs.begin_attempt();
             }
             Event::ExecutorAdded { executor, container, node, resources }
                 if node.as_str().len() <= MAX_NAME =>
@@ -122,6 +125,10 @@ impl History {
                 let started =
                     Job { name: cut(&name, MAX_NAME), snapshot, started: at, ended: None, failure: None };
                 keep_latest(&mut self.jobs, MAX_JOBS, job, started);
+            }
+            Event::OutputPublished { path, ordinal, rows, files, bytes, partitions, .. } => {
+                let path = cut(&path, MAX_PATH);
+                self.outputs.add(Save { path, published: at, rows, files, bytes, partitions }, ordinal);
             }
             Event::JobEnded { job, failure } => {
                 if let Some(job) = self.jobs.get_mut(&job) {

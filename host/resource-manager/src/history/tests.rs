@@ -4,7 +4,8 @@ use nmhost_protocol::events::{self, Event, Record, SnapshotSize, TaskMetrics};
 use nmhost_protocol::{NodeId, wire};
 
 use super::History;
-use super::reader::{MAX_JOBS, MAX_NAME, MAX_RUNNING};
+use super::outputs::MAX_SAVES;
+use super::reader::{MAX_JOBS, MAX_NAME, MAX_PATH, MAX_RUNNING};
 
 fn log(events: impl IntoIterator<Item = Event>) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -31,6 +32,10 @@ fn task(partition: u32, failure: Option<&str>) -> Event {
 
 fn running(partition: u32, executor: u32) -> Event {
     Event::TaskRunning { stage: 0, partition, attempt: 0, executor, run_micros: 1 }
+}
+
+fn save(path: &str, ordinal: u32, rows: u64) -> Event {
+    Event::OutputPublished { job: 0, path: path.into(), ordinal, rows, files: 1, bytes: 1, partitions: 0 }
 }
 
 fn one_stage() -> Vec<u8> {
@@ -64,6 +69,26 @@ fn a_new_attempt_starts_afresh() {
     assert_eq!((history.counts.jobs, history.counts.failed_tasks, history.tasks.len()), (1, 1, 0));
     assert_eq!(history.offset(), 2 * one_stage().len() as u64);
     assert_eq!(history.summary().jobs.len(), 1);
+}
+
+#[test]
+fn saves_outlast_their_attempt_and_a_repeated_one_counts_once() {
+    let (mut history, start) = (History::default(), || Event::LogStarted { version: 1 });
+    history.feed(&log([start(), save("a", 0, 1), save("b", 0, 2), save("a", 1, 3)]));
+    history.feed(&log([start(), save("a", 0, 4), save("c", 0, 5), save("a", 2, 6)]));
+    let saves = Vec::from_iter(history.outputs.saves.iter().map(|save| (save.path.as_str(), save.rows)));
+    assert_eq!(saves, [("a", 4), ("b", 2), ("a", 3), ("c", 5), ("a", 6)]);
+}
+
+#[test]
+fn saves_past_the_limit_are_only_counted() {
+    let (mut history, long) = (History::default(), "é".repeat(MAX_PATH));
+    for _ in 0..2 {
+        history.feed(&log([Event::LogStarted { version: 1 }]));
+        history.feed(&log((0..MAX_SAVES as u32 + 7).map(|ordinal| save(&long, ordinal, 1))));
+        assert_eq!((history.outputs.saves.len(), history.outputs.unlisted), (MAX_SAVES, 7));
+    }
+    assert!(history.outputs.saves.iter().all(|save| save.path.len() == MAX_PATH));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use anyhow::{Context, Result};
 use nmhost_scheduler::Time;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -83,6 +84,12 @@ impl Leadership {
             HaState::CannotLead { reason, .. } => Some(format!("it cannot lead: {reason}")),
             _ => Some("it is a standby".into()),
         }
+    }
+
+    /// Waits until this term has heard from the nodes, or has given up on them.
+    pub async fn await_recovery(&self) -> Result<()> {
+        self.term().context("this ResourceManager no longer leads")?.recovered.cancelled().await;
+        Ok(())
     }
 
     pub fn term(&self) -> Option<LeaderTerm> {

@@ -30,6 +30,7 @@ The examples:
   wordcount INPUT [OUTPUT]   counts words
   sort INPUT OUTPUT          sorts lines
   sessions LOGS USERS OUTPUT cuts web logs into sessions, joined with a CSV table, as Parquet
+  etl RAW TABLE DAY          writes one day's partition of a Parquet table
   pagerank INPUT             ranks the pages of an edge list
   kmeans INPUT               clusters points
   tasks N, jobs N            runs N empty tasks; N jobs of two empty tasks
@@ -235,8 +236,9 @@ impl Run<'_> {
             console.say(&format!("{done} {id}"));
             console.say(&link());
         }
+        let end = submitted.wait(console, interrupt);
         let exit = tokio::select! {
-            exit = client.showing_progress(id, console, submitted.wait(console, interrupt)) => exit?,
+            exit = client.showing_progress(id, console, interrupt, end) => exit?,
             never = client.watch_for_stall(id, console, self.deadline) => match never {},
         };
         if let Some(file) = &self.local.profile {

@@ -28,7 +28,13 @@ pub struct FileReader {
 impl Folders {
     pub fn open(&self, info: FileInfo, offset: u64) -> Result<FileReader, HostError> {
         let (root, path) = self.locate(&info.path, false)?;
-        let file = root.open(&path).map_err(failed(&info.path))?;
+        let file = root.open(&path).map_err(|error| match error.kind() {
+            // The kind lets the task run again, since another machine's view of the folder may lag.
+            io::ErrorKind::NotFound if info.version.is_some() => {
+                HostError { kind: ErrorKind::NotFound, ..changed(&info.path, "was removed") }
+            }
+            _ => failed(&info.path)(error),
+        })?;
         let mut reader = FileReader { file, info, offset, checked: None };
         if let Some(version) = &reader.info.version {
             let path = &reader.info.path;

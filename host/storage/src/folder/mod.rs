@@ -4,12 +4,13 @@ mod input;
 mod links;
 mod location;
 mod output;
+mod staged;
 mod sync;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,8 +21,8 @@ use nmhost_common::paths::not_granted;
 use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{ErrorKind, HostError};
 use nmhost_runtime_base::Namespace;
-pub use output::StagedFile;
-use parking_lot::Mutex;
+pub use output::FolderOutput;
+pub use staged::StagedFile;
 
 use self::links::{Root, leads_out};
 
@@ -36,13 +37,11 @@ pub struct Mounts {
 pub struct Folders {
     pub mounts: Mounts,
     attempt: AttemptId,
-    /// The outputs that this host's master has begun, by token.
-    outputs: Mutex<HashMap<u64, output::Staging>>,
 }
 
 impl Folders {
     pub fn new(mounts: Mounts, attempt: AttemptId) -> Self {
-        Self { mounts, attempt, outputs: Mutex::default() }
+        Self { mounts, attempt }
     }
 
     /// Returns the mounted folder that contains a guest's path, and the path relative to that folder.
@@ -78,7 +77,7 @@ pub(super) fn failed(path: &str) -> impl Fn(io::Error) -> HostError {
                 )
             }
             io::ErrorKind::NotFound => (ErrorKind::NotFound, format!("{path} does not exist")),
-            io::ErrorKind::AlreadyExists => return super::exists(path),
+            io::ErrorKind::AlreadyExists => return nmhost_protocol::commit::exists(path),
             io::ErrorKind::PermissionDenied => {
                 (ErrorKind::Denied, format!("{path} is closed to the user that nmhost runs as: {error}"))
             }

@@ -1,165 +1,150 @@
-//! Tasks stage files in a hidden folder beside the output, and one rename publishes them all.
+//! An output in a granted folder. Tasks stage its files in a hidden folder.
+//!
+//! A write in place follows the [commit protocol](commit). A write of the whole folder makes the protocol's checks,
+//! and then commits with one rename.
 
-use std::io::{self, Write};
+use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
-use cap_std::fs::{Dir, File, OpenOptions};
-use nmhost_protocol::abi::{Answer, ErrorKind, HostError, Operation, Output, Reply, Staged};
+use nmhost_protocol::abi::{ErrorKind, HostError, Output, WriteSummary};
+use nmhost_protocol::commit::{self, Mode, Parts, Write, exists};
+
+use tokio_util::sync::CancellationToken;
 
 use super::location::OutputLocation;
-use super::sync::sync_and_close;
+use super::table::FolderTable;
 use super::{Folders, failed};
-use crate::commit_fence::Replaces;
-use crate::{check_outputs, ended, exists, holds_input, no_output};
+use crate::blocking;
 
-/// An output in progress. Dropping it removes the hidden staging folder.
-pub(super) struct Staging {
-    pub place: OutputLocation,
-    replaces: Replaces,
+type Result<T> = std::result::Result<T, HostError>;
+
+/// An output in progress. Dropping it removes the staging folder.
+pub struct FolderOutput {
+    pub(super) place: OutputLocation,
+    write: Write,
+    closed: CancellationToken,
+    /// The table of a write in place. It stays open, so that a frozen master cannot reach one that has replaced it.
+    table: Option<FolderTable>,
+    /// Whether this write in place has made the table's folder.
+    is_new: bool,
+    _staging_lock: File,
 }
 
-/// A part file in the staging folder. Dropping it removes the file, unless it was finished.
-pub struct StagedFile {
-    /// `None` once a write has failed.
-    file: Option<File>,
-    staging: Dir,
-    staged: Option<Staged>,
-    output: String,
-}
-
-impl Folders {
-    pub fn perform(&self, operation: Operation) -> Answer {
-        match operation {
-            Operation::CreateOutput { path } => return self.create(path, Replaces::Nothing),
-            Operation::RedoOutput { path } => return self.create(path, Replaces::Own),
-            Operation::ReplaceOutput { path, inputs } => {
-                if let Some(input) = self.input_inside(&path, &inputs) {
-                    return Err(holds_input(&path, input));
-                }
-                return self.create(path, Replaces::Anything);
-            }
-            Operation::Publish { output, files } => {
-                let staging = self.outputs.lock().remove(&output.token).ok_or_else(|| ended(&output))?;
-                let Staging { place, replaces } = &staging;
-                place
-                    .assemble(&files)
-                    .and_then(|()| place.reveal(*replaces))
-                    .and_then(|()| place.sync_parents())
-                    .map_err(failed(&output.path))?;
-            }
-            Operation::Abort(output) => {
-                let staging = self.outputs.lock().remove(&output.token);
-                drop(staging);
-            }
-            Operation::CopyBlock { .. } => return Err(no_output()),
-        }
-        Ok(Reply::Done)
-    }
-
-    pub fn has_outputs(&self) -> bool {
-        !self.outputs.lock().is_empty()
-    }
-
-    pub fn abort_outputs(&self) {
-        let outputs = std::mem::take(&mut *self.outputs.lock());
-        drop(outputs);
-    }
-
-    pub fn stage(&self, output: Output) -> Result<StagedFile, HostError> {
-        let place = self.place(&output)?;
-        let name = format!("{:032x}", rand::random::<u128>());
-        let create = |staging: Dir| {
-            Ok((staging.open_with(&name, OpenOptions::new().write(true).create_new(true))?, staging))
-        };
-        let created = place.filter.open_dir(&place.grant, place.staging()).and_then(create);
-        let (file, staging) = created.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => ended(&output),
-            _ => failed(&output.path)(error),
-        })?;
-        Ok(StagedFile { file: Some(file), staging, staged: Some(Staged(name)), output: output.path })
-    }
-
-    /// Finds an input that lies inside the output. It compares real paths, whatever links and grants lead to them.
-    fn input_inside<'a>(&self, output: &str, inputs: &'a [String]) -> Option<&'a String> {
-        let real = |path: &str| {
-            let (root, path) = self.locate(path, false).ok()?;
-            nmhost_runtime_base::real_path(root.open(&path).ok()?).ok()
-        };
-        let output = real(output)?;
-        inputs.iter().find(|input| real(input).is_some_and(|input| input.starts_with(&output)))
-    }
-
-    fn create(&self, path: String, replaces: Replaces) -> Answer {
-        check_outputs(self.outputs.lock().len())?;
-        let output = Output { path, token: rand::random() };
-        let place = self.place(&output)?;
-        place.fence_earlier_attempts().map_err(failed(&output.path))?;
-        if place.is_taken() {
-            let parent = place.open_parent().map_err(failed(&output.path))?;
-            if !place.may_replace(replaces) {
+impl FolderOutput {
+    pub async fn create(
+        folders: Arc<Folders>,
+        write: Write,
+        output: &Output,
+        closed: CancellationToken,
+    ) -> Result<Self> {
+        let output = output.clone();
+        let created = blocking(move || {
+            let (place, failed) = (folders.place(&output)?, failed(&output.path));
+            place.remove_dead_staging().map_err(&failed)?;
+            if write.mode == Mode::Create && place.is_taken() {
                 return Err(exists(&output.path));
             }
-            place.check_replaceable(&parent).map_err(failed(&output.path))?;
+            let is_new = output.in_place && !place.grant.exists(&place.parent);
+            // Another first write may fail, and remove the table's folder, between two steps of this.
+            let _staging_lock =
+                place.create_staging().or_else(|_| place.create_staging()).map_err(&failed)?;
+            let mut created = Self { place, write, closed, table: None, is_new, _staging_lock };
+            if output.in_place {
+                created.table = Some(created.table_in(created.place.open_parent().map_err(&failed)?));
+            }
+            Ok(created)
+        });
+        let created = created.await?;
+        match &created.table {
+            Some(table) => commit::check(table, &created.write, None).await?,
+            None => _ = created.check_whole(None).await?,
         }
-        place.create_staging().map_err(failed(&output.path))?;
-        self.outputs.lock().insert(output.token, Staging { place, replaces });
-        Ok(Reply::Output(output))
+        Ok(created)
     }
 
-    fn place(&self, Output { path, token }: &Output) -> Result<OutputLocation, HostError> {
-        let (root, inner) = self.locate(path, true)?;
-        let inner = Path::new(".").join(inner);
-        let (Some(parent), Some(name)) = (inner.parent(), inner.file_name()) else {
-            let remedy = format!("name a new folder in it, such as {}/result", path.trim_end_matches('/'));
-            let message = format!("{path} already exists, as the granted folder itself; {remedy}");
-            return Err(HostError::new(ErrorKind::AlreadyExists, message));
-        };
-        let parent = root.follow(parent).map_err(failed(path))?;
-        Ok(OutputLocation {
-            grant: root.dir,
-            filter: root.filter,
-            parent,
-            name: name.into(),
-            attempt: self.attempt,
-            token: *token,
-        })
+    pub async fn publish(
+        &self,
+        parts: Parts,
+        summary: WriteSummary,
+        confirm: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let (place, path) = (self.place.clone(), self.write.path.clone());
+        if let Some(table) = &self.table {
+            blocking(move || place.sync_parents().map_err(failed(&path))).await?;
+            return commit::commit(table, &self.write, self.place.token, parts, summary, confirm).await;
+        }
+        let (assembling, files) =
+            ((place.clone(), path.clone()), self.write.name_whole_folder(&parts, place.token)?);
+        blocking(move || assembling.0.assemble(&files).map_err(failed(&assembling.1))).await?;
+        let swaps = self.check_whole(Some((&parts, summary))).await?;
+        blocking(move || place.reveal(swaps).and_then(|()| place.sync_parents()).map_err(failed(&path))).await
+    }
+
+    /// Refuses to replace what is at the path, unless the mode allows that. Gives whether anything is there.
+    async fn check_whole(&self, written: Option<(&Parts, WriteSummary)>) -> Result<bool> {
+        if self.write.mode == Mode::Create {
+            return Ok(false);
+        }
+        let (place, path) = (self.place.clone(), self.write.path.clone());
+        let (is_taken, folder) =
+            blocking(move || Ok((place.is_taken(), place.open_replaceable().map_err(failed(&path))?)))
+                .await?;
+        match folder {
+            Some(folder) => commit::check(&self.table_in(folder), &self.write, written).await?,
+            None if is_taken && self.write.mode == Mode::Redo => return Err(exists(&self.write.path)),
+            None => {}
+        }
+        Ok(is_taken)
+    }
+
+    fn table_in(&self, folder: cap_std::fs::Dir) -> FolderTable {
+        FolderTable::new(folder, self.place.clone(), self.write.path.clone(), self.closed.clone())
     }
 }
 
-impl Drop for Staging {
+impl Drop for FolderOutput {
     fn drop(&mut self) {
         if let Err(error) = self.place.discard() {
             tracing::warn!("cannot remove the staged output {:?}: {error}", self.place.staging());
         }
-    }
-}
-
-impl StagedFile {
-    pub fn write(&mut self, bytes: &[u8]) -> Result<(), HostError> {
-        let mut file = self.take_file()?;
-        file.write_all(bytes).map_err(failed(&self.output))?;
-        self.file = Some(file);
-        Ok(())
-    }
-
-    /// Waits until the file is on the disk.
-    pub fn finish(mut self) -> Result<Staged, HostError> {
-        sync_and_close(self.take_file()?).map_err(failed(&self.output))?;
-        Ok(self.staged.take().expect("only this takes it"))
-    }
-
-    fn take_file(&mut self) -> Result<File, HostError> {
-        self.file
-            .take()
-            .ok_or_else(|| failed(&self.output)(io::Error::other("a write to one of its parts failed")))
-    }
-}
-
-impl Drop for StagedFile {
-    fn drop(&mut self) {
-        if let Some(Staged(name)) = &self.staged {
-            // If this fails, the file is removed with the staging folder.
-            let _ = self.staging.remove_file(name);
+        if self.is_new {
+            // This fails if the table has anything in it.
+            let _ = self.place.grant.remove_dir(&self.place.parent);
         }
+    }
+}
+
+impl Folders {
+    /// The inputs that lie inside an output, relative to it. It compares real paths, whatever links and grants lead to
+    /// them.
+    pub fn inputs_within(&self, output: &str, inputs: &[String]) -> Vec<String> {
+        let real = |path: &str| {
+            let (root, path) = self.locate(path, false).ok()?;
+            nmhost_runtime_base::real_path(root.open(&path).ok()?).ok()
+        };
+        let Some(output) = real(output) else { return Vec::new() };
+        inputs
+            .iter()
+            .filter_map(|input| Some(real(input)?.strip_prefix(&output).ok()?.display().to_string()))
+            .collect()
+    }
+
+    pub(super) fn place(&self, Output { path, token, in_place }: &Output) -> Result<OutputLocation> {
+        let (root, inner) = self.locate(path, true)?;
+        let inner = Path::new(".").join(inner);
+        let (parent, name) = match (inner.parent(), inner.file_name()) {
+            _ if *in_place => (&*inner, Default::default()),
+            (Some(parent), Some(name)) => (parent, name),
+            _ => {
+                let remedy =
+                    format!("name a new folder in it, such as {}/result", path.trim_end_matches('/'));
+                let message = format!("{path} already exists, as the granted folder itself; {remedy}");
+                return Err(HostError::new(ErrorKind::AlreadyExists, message));
+            }
+        };
+        let parent = root.follow(parent).map_err(failed(path))?;
+        let (grant, filter) = (root.dir, root.filter);
+        Ok(OutputLocation { grant, filter, parent, name: name.into(), attempt: self.attempt, token: *token })
     }
 }

@@ -5,9 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, FileType};
+use cap_std::fs::{Dir, FileType, MetadataExt};
 use nmhost_protocol::abi::{FileInfo, HostError};
-use nmhost_protocol::listing::{self, Kind, MARKS, PEEKED, Query, Tree, check_size};
+use nmhost_protocol::commit::LOG_FOLDER;
+use nmhost_protocol::listing::{self, Kind, Listing, MARKS, PEEKED, Query, SUCCESS, Stamp, Tree, check_size};
 use rustix::io::Errno;
 use tokio_util::sync::CancellationToken;
 
@@ -28,7 +29,7 @@ struct FolderTree<'a> {
 }
 
 impl Folders {
-    pub fn list(&self, query: &Query, cancelled: &CancellationToken) -> Result<Vec<FileInfo>> {
+    pub fn list(&self, query: &Query, cancelled: &CancellationToken) -> Result<Listing> {
         let (root, path) = self.locate(&query.path, false)?;
         let root_path = root.real_path().map_err(failed(&query.path))?;
         // Localized files need no version, because each host has its own copy and checks it by hash.
@@ -53,6 +54,16 @@ impl FolderTree<'_> {
         let inner = self.root.follow(inner)?;
         let kind = kind_of(self.root.metadata(&inner)?.file_type());
         Ok((self.root_path.join(inner).components().collect(), kind))
+    }
+
+    /// Opens a folder that is not being listed, which may be above the grant. That reveals to the guest only whether its
+    /// own folder is part of a table.
+    fn open_to_peek(&self, real: &Path) -> io::Result<Dir> {
+        match self.inner(real) {
+            Ok(inner) => self.root.dir.open_dir(inner),
+            Err(_) if self.root.granted_as.is_some() => Dir::open_ambient_dir(real, ambient_authority()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Converts a real path to one that is relative to the grant.
@@ -110,14 +121,19 @@ impl Tree for FolderTree<'_> {
         Ok(FileInfo { path, bytes, version })
     }
 
-    /// For a folder above the grant, this reveals to the guest only whether its own folder is part of a table.
+    fn stamp(&mut self, real: &Path) -> Result<Stamp> {
+        let Ok(dir) = self.open_to_peek(real) else { return Ok(Stamp::default()) };
+        let log = dir.read_dir(LOG_FOLDER).into_iter().flatten().map_while(io::Result::ok).take(PEEKED);
+        let log = log.map(|entry| entry.file_name().display().to_string()).collect();
+        let success = dir.symlink_metadata(SUCCESS).ok();
+        Ok(Stamp {
+            log,
+            success: success.map(|file| (file.ino(), (file.mtime() << 30 | file.mtime_nsec()) as u64)),
+        })
+    }
+
     fn peek(&mut self, real: &Path) -> Result<Vec<String>> {
-        let dir = match self.inner(real) {
-            Ok(inner) => self.root.dir.open_dir(inner),
-            Err(_) if self.root.granted_as.is_some() => Dir::open_ambient_dir(real, ambient_authority()),
-            Err(error) => Err(error),
-        };
-        let Ok(dir) = dir else { return Ok(Vec::new()) };
+        let Ok(dir) = self.open_to_peek(real) else { return Ok(Vec::new()) };
         let first = dir.entries().into_iter().flatten().map_while(io::Result::ok).take(PEEKED);
         let mut names = Vec::from_iter(first.map(|entry| entry.file_name().display().to_string()));
         // Look for the marks by name, since the listing may be incomplete, or the folder searchable but unreadable.

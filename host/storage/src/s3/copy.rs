@@ -5,12 +5,10 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, Result, WriteMultipart};
 use tokio::sync::Semaphore;
 
-use super::upload::{MAX_PIECES, PIECE};
+use super::upload::PIECE;
 
 /// The largest object that S3 copies in one request.
 const MAX_COPIED_BY_S3: u64 = 5_000_000_000;
-/// The largest object that can be copied at all, which is also the largest part file.
-pub const MAX_BYTES: u64 = PIECE as u64 * MAX_PIECES as u64;
 
 pub async fn copy(store: &impl ObjectStore, from: &Path, to: &Path, bytes: u64) -> Result<()> {
     if bytes <= MAX_COPIED_BY_S3 { store.copy(from, to).await } else { relay(store, from, to).await }

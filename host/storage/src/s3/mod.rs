@@ -6,29 +6,30 @@ mod copy;
 mod endpoint;
 mod errors;
 mod input;
-mod journal;
 mod listing;
 mod output;
+mod table;
 mod throttling;
 mod tree;
 mod upload;
+mod v1_journal;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 pub use endpoint::S3Endpoint;
-use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 pub use input::ObjectReader;
 use nmhost_protocol::abi::{ErrorKind, HostError};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
-use object_store::{BackoffConfig, RetryConfig};
+use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, RetryConfig};
+pub use output::{S3Output, inputs_within};
 use parking_lot::Mutex;
 pub use upload::Upload;
 
 use self::endpoint::Http;
-use super::commit_fence::Replaces;
 
 const SCHEMES: [&str; 2] = ["s3://", "s3a://"];
 /// The most requests that one operation has in flight.
@@ -38,8 +39,6 @@ const AT_ONCE: usize = 16;
 pub struct S3 {
     variables: HashMap<String, String>,
     endpoints: Shared<BoxFuture<'static, Result<Vec<S3Endpoint>, HostError>>>,
-    /// The outputs that this host's master has begun, by token, and what each may replace.
-    outputs: Mutex<HashMap<u64, (String, Replaces)>>,
     /// The uploads that were begun on this host, and are not known to be published.
     uploads: Mutex<HashMap<String, Object>>,
 }
@@ -63,6 +62,11 @@ fn invalid(message: String) -> HostError {
     HostError::new(ErrorKind::Invalid, message)
 }
 
+/// Waits for every request even if one fails, so that none takes effect after a clean-up.
+async fn all<T>(requests: Vec<impl Future<Output = Result<T, HostError>>>) -> Result<Vec<T>, HostError> {
+    stream::iter(requests).buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
+
 /// Splits a URL into its bucket name and its key.
 fn split(path: &str) -> Option<(&str, &str)> {
     let rest = SCHEMES.iter().find_map(|scheme| path.strip_prefix(scheme))?;
@@ -79,7 +83,7 @@ impl S3 {
         Self {
             variables: own.map(|(name, value)| (name.clone(), value.trim().into())).collect(),
             endpoints: endpoints.boxed().shared(),
-            outputs: Mutex::default(),
+
             uploads: Mutex::default(),
         }
     }
@@ -152,11 +156,38 @@ impl Object {
         Self { key, ..self.clone() }
     }
 
-    fn child(&self, name: &str) -> Result<Self, HostError> {
-        let key = Path::parse(format!("{}/{name}", self.key))
-            .ok()
-            .filter(|_| nmhost_rpc::messages::is_file_name(name));
-        Ok(self.at(key.ok_or_else(|| invalid(format!("{name:?} cannot be the name of a part")))?))
+    /// What is at a path within this folder. The path cannot lead out of it, even if it comes from another's journal.
+    fn child(&self, path: &str) -> Result<Self, HostError> {
+        let key = Path::parse(format!("{}/{path}", self.key));
+        Ok(self.at(key.map_err(|error| invalid(format!("{} cannot hold {path:?}: {error}", self.path())))?))
+    }
+
+    /// The path of a key within this folder.
+    fn relative<'k>(&self, key: &'k Path) -> &'k str {
+        key.as_ref().get(self.key.as_ref().len()..).unwrap_or_default().trim_start_matches('/')
+    }
+
+    async fn delete(&self, paths: &[String]) -> Result<(), HostError> {
+        /// The most keys that one request deletes.
+        const PER_REQUEST: usize = 1000;
+        for batch in paths.chunks(AT_ONCE * PER_REQUEST) {
+            let keys = batch
+                .iter()
+                .map(|path| Ok(Ok(self.child(path)?.key)))
+                .collect::<Result<Vec<_>, HostError>>()?;
+            let deleted = self.store.delete_stream(stream::iter(keys).boxed());
+            deleted.try_collect::<Vec<_>>().await.map_err(|error| self.failed(error))?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Option<Vec<u8>>, HostError> {
+        let got = match self.store.get(&self.key).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            got => got.map_err(|error| self.failed(error))?,
+        };
+        crate::check_log_size(&self.path(), got.meta.size)?;
+        Ok(Some(got.bytes().await.map_err(|error| self.failed(error))?.into()))
     }
 
     fn path(&self) -> String {

@@ -4,16 +4,18 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use nmhost_protocol::abi::{ErrorKind, FileInfo, HostError};
-use nmhost_protocol::listing::{self, Kind, MARKS, Query, Tree, check_size, is_hidden};
+use nmhost_protocol::commit::LOG_FOLDER;
+use nmhost_protocol::listing::{
+    self, Kind, MARKS, Query, Stamp, Tree, check_size, enclosing_folders, is_hidden,
+};
 use object_store::list::PaginatedListResult;
 use object_store::path::Path as Key;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::listing::Listing;
-use super::{AT_ONCE, Object, S3, invalid};
+use super::{AT_ONCE, Object, S3, all, invalid};
 use crate::{blocking, cancelled, check_cancelled};
 
 type Result<T> = std::result::Result<T, HostError>;
@@ -25,6 +27,8 @@ struct BucketTree {
     folders: HashMap<PathBuf, BTreeSet<(String, Kind)>>,
     /// Each object's size and ETag.
     objects: HashMap<PathBuf, (u64, Option<String>)>,
+    /// The stamps of the folders where the listing starts, and of the others that have a commit log.
+    stamps: HashMap<PathBuf, Stamp>,
     /// How many keys have been fetched, and their bytes.
     size: (usize, usize),
     runtime: Handle,
@@ -32,23 +36,33 @@ struct BucketTree {
 }
 
 impl S3 {
-    pub async fn list(&self, query: Query, cancelled: CancellationToken) -> Result<Vec<FileInfo>> {
+    pub async fn list(&self, query: Query, cancelled: CancellationToken) -> Result<listing::Listing> {
         let (path, root) = (&query.path, self.object(&query.path).await?);
         let head = if path.ends_with('/') || query.glob.is_some() { Ok(None) } else { root.head().await };
-        let file = |meta: &object_store::ObjectMeta| {
-            Ok(vec![FileInfo { path: path.clone(), bytes: meta.size, version: meta.e_tag.clone() }])
-        };
-        // An empty object may mark a folder, and a policy for `key/*` refuses a HEAD of `key`.
-        match &head {
-            Ok(Some(meta)) if meta.size > 0 => return file(meta),
-            Err(error) if error.kind == ErrorKind::Io => return Err(error.clone()),
-            _ => {}
-        }
+        let (real, runtime) = (PathBuf::from(root.key.as_ref()), Handle::current());
+        let (folders, objects, stamps, size) = Default::default();
+        let mut tree = BucketTree { root, folders, objects, stamps, size, runtime, cancelled };
         let is_recursive = listing::is_recursive(&query)?;
-        let listing = match (root.fetch(is_recursive).await, head) {
-            (Ok(Some(listing)), _) => listing,
+        // An empty object may mark a folder, and a policy for `key/*` refuses a HEAD of `key`.
+        let listing = match &head {
+            Ok(Some(meta)) if meta.size > 0 => Ok(None),
+            Err(error) if error.kind == ErrorKind::Io => return Err(error.clone()),
+            _ => {
+                let stamped =
+                    Vec::from_iter(enclosing_folders(&real).map(|(folder, _)| folder).chain([&*real]));
+                let stamps = tree.fetch_stamps(&stamped).await?;
+                tree.stamps.extend(stamped.into_iter().map(PathBuf::from).zip(stamps));
+                tree.root.fetch(is_recursive).await
+            }
+        };
+        let kind = match (listing, head) {
+            (Ok(Some(listing)), _) => {
+                tree.add(&real, is_recursive, listing)?;
+                Kind::Folder
+            }
             (Ok(None) | Err(HostError { kind: ErrorKind::Denied, .. }), Ok(Some(meta))) => {
-                return file(&meta);
+                tree.objects.insert(real.clone(), (meta.size, meta.e_tag));
+                Kind::File
             }
             // Prefer the listing's error, because a refused HEAD carries no reason.
             (Err(error), _) | (Ok(None), Err(error)) => return Err(error),
@@ -56,14 +70,7 @@ impl S3 {
                 return Err(HostError::new(ErrorKind::NotFound, format!("{path} does not exist")));
             }
         };
-        let (real, runtime) = (PathBuf::from(root.key.as_ref()), Handle::current());
-        let (folders, objects, size) = Default::default();
-        let mut tree = BucketTree { root, folders, objects, size, runtime, cancelled };
-        blocking(move || {
-            tree.add(&real, is_recursive, listing)?;
-            listing::walk(&mut tree, &query, real, Kind::Folder)
-        })
-        .await
+        blocking(move || listing::walk(&mut tree, &query, real, kind)).await
     }
 }
 
@@ -77,6 +84,28 @@ impl Object {
             self.remove_markers(&mut listing.objects, is_shown).await?;
         }
         Ok(Some(listing))
+    }
+
+    /// Fetches a folder that has no stamp yet. One level of keys does not show what is in a commit log, so a folder that
+    /// has one is stamped and then fetched again.
+    async fn fetch_stamped(self, is_recursive: bool) -> Result<(Option<Stamp>, Option<Listing>)> {
+        let listing = self.fetch(is_recursive).await?;
+        if !listing.iter().flat_map(|listing| &listing.folders).any(|key| key.filename() == Some(LOG_FOLDER))
+        {
+            return Ok((None, listing));
+        }
+        Ok((Some(self.clone().stamp().await?), self.fetch(is_recursive).await?))
+    }
+
+    async fn stamp(self) -> Result<Stamp> {
+        let log = match self.page(&format!("{LOG_FOLDER}/"), false, None).await {
+            Ok(page) => page.result.objects,
+            Err(error) if error.kind == ErrorKind::Io => return Err(error),
+            // The job may be denied a folder that it does not read.
+            Err(_) => Vec::new(),
+        };
+        let log = log.iter().filter_map(|meta| meta.location.filename().filter(|name| *name != LOG_FOLDER));
+        Ok(Stamp { log: log.map(String::from).collect(), success: None })
     }
 
     /// See [`Tree::peek`].
@@ -108,6 +137,11 @@ impl BucketTree {
         Ok(self.root.at(key))
     }
 
+    async fn fetch_stamps(&self, folders: &[&Path]) -> Result<Vec<Stamp>> {
+        let requests: Result<Vec<_>> = folders.iter().map(|real| Ok(self.object(real)?.stamp())).collect();
+        all(requests?).await
+    }
+
     fn wait<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         self.runtime.block_on(self.cancelled.run_until_cancelled(request)).ok_or_else(cancelled)?
     }
@@ -120,6 +154,14 @@ impl BucketTree {
         Listing { objects, folders }: Listing,
     ) -> Result<()> {
         self.folders.entry(folder.into()).or_default();
+        let mut logs = HashMap::<PathBuf, Stamp>::new();
+        for meta in &objects {
+            let key = Path::new(meta.location.as_ref());
+            if let Some(table) = key.parent().filter(|log| log.ends_with(LOG_FOLDER)).and_then(Path::parent) {
+                logs.entry(table.into()).or_default().log.extend(meta.location.filename().map(String::from));
+            }
+        }
+        logs.into_iter().for_each(|(table, stamp)| _ = self.stamps.entry(table).or_insert(stamp));
         let objects = objects.into_iter().map(|meta| (meta.location, Some((meta.size, meta.e_tag))));
         for (key, object) in objects.chain(folders.into_iter().map(|key| (key, None))) {
             let Ok(inner) = Path::new(key.as_ref()).strip_prefix(folder) else { continue };
@@ -150,10 +192,10 @@ impl Tree for BucketTree {
         let missing = Vec::from_iter(folders.iter().filter(|(real, _)| !self.folders.contains_key(*real)));
         for batch in missing.chunks(AT_ONCE) {
             let fetch =
-                async |(real, is_recursive): &&(&Path, bool)| self.object(real)?.fetch(*is_recursive).await;
-            let listings: Vec<_> =
-                self.wait(stream::iter(batch).map(fetch).buffered(AT_ONCE).try_collect())?;
-            for ((real, is_recursive), listing) in batch.iter().zip(listings) {
+                |(real, is_recursive): &&(&Path, bool)| Ok(self.object(real)?.fetch_stamped(*is_recursive));
+            let fetched = self.wait(all(batch.iter().map(fetch).collect::<Result<_>>()?))?;
+            for ((real, is_recursive), (stamp, listing)) in batch.iter().zip(fetched) {
+                self.stamps.extend(stamp.map(|stamp| (real.into(), stamp)));
                 self.add(real, *is_recursive, listing.unwrap_or_default())?;
             }
         }
@@ -173,6 +215,17 @@ impl Tree for BucketTree {
         let (bytes, version) =
             self.objects.remove(real).ok_or_else(|| invalid(format!("{path} was not listed")))?;
         Ok(FileInfo { path, bytes, version })
+    }
+
+    fn stamp(&mut self, real: &Path) -> Result<Stamp> {
+        Ok(self.stamps.remove(real).unwrap_or_default())
+    }
+
+    fn restamp(&mut self, folders: &[(&Path, bool)]) -> Result<Vec<Option<Stamp>>> {
+        let likely =
+            Vec::from_iter(folders.iter().filter(|(_, is_likely)| *is_likely).map(|(real, _)| *real));
+        let mut stamps = self.wait(self.fetch_stamps(&likely))?.into_iter();
+        Ok(folders.iter().map(|(_, is_likely)| is_likely.then(|| stamps.next()).flatten()).collect())
     }
 
     fn peek(&mut self, real: &Path) -> Result<Vec<String>> {

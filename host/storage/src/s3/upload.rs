@@ -6,6 +6,7 @@ use futures::StreamExt;
 use nmhost_common::call_error::CallError;
 use nmhost_common::limits::{BufferCharge, BufferMeter};
 use nmhost_protocol::abi::{ErrorKind, HostError, Output, Staged};
+use nmhost_protocol::table::unique_name;
 use object_store::multipart::{MultipartStore, PartId};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
@@ -14,12 +15,12 @@ use super::{AT_ONCE, Object, S3, invalid};
 
 /// The size of an uploaded piece, which is S3's minimum. Some stores require equal pieces, and a task buffers two.
 pub(super) const PIECE: usize = 5 << 20;
-pub(super) const MAX_PIECES: usize = 10_000;
+const MAX_PIECES: usize = 10_000;
 const MAX_UNFINISHED: usize = 200_000;
 
 pub struct Upload {
     object: Object,
-    ticket: UploadReceipt,
+    receipt: UploadReceipt,
     buffers: Arc<BufferMeter>,
     filling: Vec<u8>,
     filling_charge: Option<BufferCharge>,
@@ -34,6 +35,16 @@ pub(super) struct UploadReceipt {
     pub pieces: Vec<String>,
 }
 
+impl UploadReceipt {
+    pub fn parse(Staged(staged): &Staged, object: &Object) -> Result<Self, HostError> {
+        serde_json::from_str(staged).map_err(|_| invalid(format!("{} was not staged on S3", object.path())))
+    }
+
+    pub fn to_staged(&self) -> Staged {
+        Staged(serde_json::to_string(self).expect("it is plain text"))
+    }
+}
+
 impl S3 {
     pub async fn stage(
         &self,
@@ -41,26 +52,30 @@ impl S3 {
         name: &str,
         buffers: &Arc<BufferMeter>,
     ) -> Result<Upload, CallError> {
-        if self.uploads.lock().len() >= MAX_UNFINISHED {
-            let message = format!(
-                "an application may write {MAX_UNFINISHED} objects from one node; use fewer partitions"
-            );
-            return Err(invalid(message).into());
-        }
-        let object = self.object(&output.path).await?.child(name)?;
-        let upload =
-            object.store.create_multipart(&object.key).await.map_err(|error| object.failed(error))?;
-        self.uploads.lock().insert(upload.clone(), object.clone());
-        let (ticket, buffers) = (UploadReceipt { upload, pieces: Vec::new() }, buffers.clone());
+        let object = self.object(&output.path).await?.child(&unique_name(name, output.token))?;
+        let (receipt, buffers) = (self.create_upload(&object).await?, buffers.clone());
         Ok(Upload {
             object,
-            ticket,
+            receipt,
             buffers,
             filling: Vec::new(),
             filling_charge: None,
             sending: None,
             broken: false,
         })
+    }
+
+    pub(super) async fn create_upload(&self, object: &Object) -> Result<UploadReceipt, HostError> {
+        if self.uploads.lock().len() >= MAX_UNFINISHED {
+            let remedy = "use fewer partitions";
+            return Err(invalid(format!(
+                "an application may write {MAX_UNFINISHED} objects from one node; {remedy}"
+            )));
+        }
+        let upload =
+            object.store.create_multipart(&object.key).await.map_err(|error| object.failed(error))?;
+        self.uploads.lock().insert(upload.clone(), object.clone());
+        Ok(UploadReceipt { upload, pieces: Vec::new() })
     }
 
     pub(super) async fn complete(
@@ -130,14 +145,14 @@ impl Upload {
             self.send().await?;
         }
         self.await_sent().await?;
-        Ok(Staged(serde_json::to_string(&self.ticket).map_err(|error| CallError::io(error.to_string()))?))
+        Ok(self.receipt.to_staged())
     }
 
     async fn send(&mut self) -> Result<(), HostError> {
         let (piece, charge) = (std::mem::take(&mut self.filling), self.filling_charge.take());
         self.await_sent().await?;
         let (object, upload, index) =
-            (self.object.clone(), self.ticket.upload.clone(), self.ticket.pieces.len());
+            (self.object.clone(), self.receipt.upload.clone(), self.receipt.pieces.len());
         if index == MAX_PIECES {
             return Err(invalid(format!("{} would pass 48 GiB; use more partitions", object.path())));
         }
@@ -157,7 +172,7 @@ impl Upload {
             return Err(lost("an earlier write failed"));
         }
         if let Some(sending) = self.sending.take() {
-            self.ticket.pieces.push(sending.await.map_err(|error| lost(&error.to_string()))??.content_id);
+            self.receipt.pieces.push(sending.await.map_err(|error| lost(&error.to_string()))??.content_id);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { bytes, count, percent, plural, span } from "../lib/format.js";
-import { durations, quantile, runTime, SIZES, size, sorted } from "../lib/tasks.js";
+import { durations, quantile, ROWS, runTime, SIZES, size, sorted } from "../lib/tasks.js";
 import { dash } from "../lib/widgets.js";
 
 const BINS = 40;
@@ -65,12 +65,20 @@ export function histogram(/** @type {Spread} */ times, /** @type {string} */ hue
 }
 
 export function spread(/** @type {Spread} */ times, /** @type {Task[]} */ tasks) {
-  const rows = Object.entries({ Duration: runTime, ...SIZES }).map(([name, measure]) => {
-    const [values, format] = measure === runTime ? [times, span] : [sorted(tasks, measure), bytes];
+  const row = (
+    /** @type {string} */ name,
+    /** @type {Spread} */ values,
+    /** @type {(value: number) => string} */ format,
+  ) => {
     const title = size(values) < size(times) ? `${name}, of ${count(size(values))} tasks` : name;
     const cells = Object.values(QUANTILES).map((part) => h("td.number", {}, format(quantile(values, part))));
     return quantile(values, 1) > 0 && h("tr", {}, h("th", { scope: "row" }, title), cells);
-  });
+  };
+  const sizes = Object.entries(SIZES).map(([name, measure]) => [
+    row(name, sorted(tasks, measure), bytes),
+    name in ROWS && row(`${name} rows`, sorted(tasks, ROWS[name]), count),
+  ]);
+  const rows = [row("Duration", times, span), sizes];
   const titles = Object.keys(QUANTILES).map((title) => h("th.number", { scope: "col" }, title));
   const head = h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Per task"), titles));
   return h("div.scroll.inset", {}, h("table", {}, head, h("tbody", {}, rows)));

@@ -57,6 +57,17 @@ export const SIZES = {
   Output: (metrics) => metrics.output_bytes ?? 0,
 };
 
+/**
+ * The rows that go with the `SIZES`. A module built with an earlier SDK counts none, so 0 is not shown.
+ * @type {Record<string, (metrics: Metrics) => number>}
+ */
+export const ROWS = {
+  Input: (metrics) => metrics.input_records ?? 0,
+  "Shuffle read": (metrics) => metrics.shuffle_read_records ?? 0,
+  "Shuffle write": (metrics) => metrics.shuffle_written_records ?? 0,
+  Output: (metrics) => metrics.output_records ?? 0,
+};
+
 export function runTime(/** @type {Metrics} */ metrics) {
   return metrics.run_micros ?? 0;
 }

@@ -2,7 +2,7 @@
 
 import { h, parameter, redraw, setParameter } from "./dom.js";
 import { bytes, count, percent } from "./format.js";
-import { SIZES } from "./tasks.js";
+import { ROWS, SIZES } from "./tasks.js";
 
 const PAGE_ROWS = 25;
 /** @type {Record<string, string>} */
@@ -144,20 +144,23 @@ export function failure(/** @type {string} */ text) {
 }
 
 /**
- * One for each of the sizes that some item has.
+ * One for each of the sizes that some item has, with its rows where they were counted.
  * @template T
  * @param {T[]} items
  * @param {(item: T) => Metrics} metricsOf
  * @returns {Column<T>[]}
  */
 export function sizeColumns(items, metricsOf) {
-  const columns = Object.entries(SIZES).map(([title, size]) => {
+  return Object.entries(SIZES).flatMap(([name, size]) => {
     const value = (/** @type {T} */ item) => size(metricsOf(item));
-    const cell = (/** @type {T} */ item) =>
-      value(item) ? h(title === "Spill" ? "span.caution" : "span", {}, bytes(value(item))) : dash();
-    return { title, value, cell };
+    const rows = (/** @type {T} */ item) => ROWS[name]?.(metricsOf(item)) ?? 0;
+    const cell = (/** @type {T} */ item) => {
+      if (rows(item) > 0) return h("span", {}, `${bytes(value(item))} / ${count(rows(item))}`);
+      return value(item) ? h(name === "Spill" ? "span.caution" : "span", {}, bytes(value(item))) : dash();
+    };
+    if (items.some((item) => rows(item) > 0)) return [{ title: `${name} / rows`, value, cell }];
+    return items.some((item) => value(item) > 0) ? [{ title: name, value, cell }] : [];
   });
-  return columns.filter(({ value }) => items.some((item) => value(item) > 0));
 }
 
 export function dash() {

@@ -104,7 +104,9 @@ impl World {
             && (says(BUG) || says("task 0 failed 4 times") && !faults.is_empty())
         {
             "applications failed of their own bug"
-        } else if program.nondeterministic.is_some() && says("came out differently") {
+        } else if program.nondeterministic.is_some()
+            && (says("came out differently") || says("not known to be the same"))
+        {
             "applications failed since a rerun differed"
         } else if may_exceed_a_limit && LIMITS.into_iter().any(says) {
             "applications failed at a limit on retries"

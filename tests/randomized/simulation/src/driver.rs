@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 
 use nmhost_master::connection::{AccumulatorSink, MasterConnection, redo};
 use nmhost_master::messages::{AccumulatorUpdate, JobPlan, StagePartitions, TaskId};
-use nmhost_protocol::abi::{Event, Handle, Operation, SnapshotId};
+use nmhost_protocol::abi::{Event, Handle, Operation, SnapshotId, Staged, WriteId};
+use nmhost_protocol::table::Schema;
 use nmhost_protocol::{AttemptId, Exit, wire};
 use nmhost_scheduler::AttemptState;
 
 use crate::guests::Guest;
 use crate::node::index_of;
 use crate::port::Port;
-use crate::workload::{Action, Content, Program};
+use crate::workload::{Action, Content, Program, SaveMode};
 use crate::world::{Host, SECOND, World, trace};
 
 /// The attempt that the driver runs in, which has the number 0 in client mode.
@@ -37,7 +38,28 @@ impl AccumulatorSink for NoAccumulators {
 }
 
 fn path_of(id: DriverId, action: Action) -> String {
-    format!("{}/{}", id.application, action.stage.0)
+    match action.save {
+        Some(SaveMode::Create) => format!("{}/{}", id.application, action.stage.0),
+        _ => "table".into(),
+    }
+}
+
+/// Stands for the driver's random number.
+fn secret_of(id: DriverId) -> u64 {
+    u64::from(id.application.number) << 32 | u64::from(id.number)
+}
+
+fn operation_of(connection: &MasterConnection<Port>, driver: DriverId, action: Action) -> Option<Operation> {
+    let (path, schema) =
+        (path_of(driver, action), Schema { partition_by: vec!["p".into()], ..Schema::default() });
+    let id = WriteId { driver: secret_of(driver), job: action.stage.0, ordinal: connection.saves_to(&path) };
+    Some(match action.save? {
+        SaveMode::Create => Operation::CreateOutput { path },
+        SaveMode::Append => Operation::AppendOutput { path, schema, id },
+        SaveMode::OverwritePartitions => {
+            Operation::ReplacePartitions { path, inputs: Vec::new(), schema, id }
+        }
+    })
 }
 
 fn submit(connection: &mut MasterConnection<Port>, id: DriverId, program: &Program, action: Action) {
@@ -49,13 +71,14 @@ fn submit(connection: &mut MasterConnection<Port>, id: DriverId, program: &Progr
             left.extend(earlier.insert(parent.id, parent.clone()).is_none().then_some(parent));
         }
     }
-    let output = action.saves.then(|| Operation::CreateOutput { path: path_of(id, action) });
+    let output = operation_of(connection, id, action);
     let plan = JobPlan {
         partitions: 0..stage.partitions,
         stage,
         snapshot: SnapshotId(0),
         snapshot_size: Default::default(),
         output: if id.number > 1 { output.map(redo) } else { output },
+        save_ordinal: None,
         max_result_bytes: u64::MAX,
     };
     connection.submit(plan, earlier.into_values().collect()).expect("it has a master");
@@ -106,16 +129,13 @@ impl World {
         {
             let submitted = driver.connection.jobs.remove(&action.stage).expect("it was submitted");
             submitted.end.expect("it has ended")?;
-            let parts = match action.saves {
-                true => {
-                    let parts = self.storage.published[&path_of(id, action)].1.iter();
-                    Vec::from_iter(parts.map(|(name, content)| (name.parse().unwrap(), content.clone())))
-                }
-                false => Vec::from_iter(
+            let parts = match action.save {
+                Some(_) => self.saved_parts(id, action),
+                None => Some(Vec::from_iter(
                     submitted.results.iter().map(|(at, it)| (*at, wire::decode(&it.inline).unwrap())),
-                ),
+                )),
             };
-            self.check_answer(id, action, parts, &mut driver.draws);
+            parts.into_iter().for_each(|parts| self.check_answer(id, action, parts, &mut driver.draws));
         }
         while let Some(action) = driver
             .unsent
@@ -127,6 +147,32 @@ impl World {
         Ok(driver.sent.is_empty() && driver.unsent.is_empty())
     }
 
+    /// What a save that has succeeded has committed. It is `None` for the driver of an abandoned master whose successor
+    /// has published since, because that driver's outcome is ignored.
+    fn saved_parts(&mut self, id: DriverId, action: Action) -> Option<Vec<(u32, Content)>> {
+        let table = self.storage.tables[&path_of(id, action)].clone();
+        let table = table.borrow();
+        let commits = Vec::from_iter(table.commits.iter().filter(|commit| {
+            commit.write.attempt.application == id.application
+                && commit.write.mode.id().is_none_or(|write| write.job == action.stage.0)
+        }));
+        let last = commits.last().unwrap_or_else(|| panic!("{id} has lost its save of {:?}", action.stage));
+        if action.save == Some(SaveMode::Append) {
+            assert!(commits.len() == 1, "{id} has appended {:?} {} times", action.stage, commits.len());
+            let is_repeat =
+                last.write.attempt.number < self.report(id.application).map_or(0, |it| it.attempt.number);
+            self.count(if is_repeat { "appends found to be committed already" } else { "appends checked" });
+        }
+        let part = |(name, staged): &(String, Staged)| {
+            (
+                name.rsplit('-').next().unwrap().parse().unwrap(),
+                self.storage.staged[staged.0.parse::<usize>().unwrap()].clone(),
+            )
+        };
+        (id.number == 0 || last.write.attempt.number <= id.number)
+            .then(|| last.parts.iter().map(part).collect())
+    }
+
     fn check_answer(
         &mut self,
         id: DriverId,
@@ -135,10 +181,6 @@ impl World {
         draws: &mut BTreeMap<TaskId, u64>,
     ) {
         let program = &self.programs[&id.application];
-        // An abandoned master may find that its successor has published since. Its driver's outcome is ignored.
-        if action.saves && id.number > 0 && self.storage.published[&path_of(id, action)].0 != id {
-            return;
-        }
         let all = 0..program.stages[action.stage.0 as usize].partitions;
         assert!(parts.iter().map(|part| part.0).eq(all), "{id} has a part missing or doubled: {parts:?}");
         for (task, draw) in parts.iter().flat_map(|(_, content)| &content.draws) {

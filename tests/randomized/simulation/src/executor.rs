@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use nmhost_master::messages::{
-    FromExecutor, LaunchId, Records, TaskDescription, TaskFailure, TaskOutput, TaskReport, ToExecutor,
+    FromExecutor, LaunchId, Records, StagedFiles, TaskDescription, TaskFailure, TaskOutput, TaskReport,
+    ToExecutor,
 };
-use nmhost_protocol::abi::{BlockId, Event, Handle, Staged};
+use nmhost_protocol::abi::{BlockId, Event, Handle, Staged, WriteSummary};
 use nmhost_protocol::events::TaskMetrics;
 use nmhost_protocol::{Cause, ContainerId, Exit, wire};
 
@@ -157,11 +158,12 @@ impl World {
             self.count("tasks done again");
         }
         Ok(if description.output.is_some() {
+            let summary = WriteSummary { rows: 1, digest: content.value, typed_keys: 0 };
+            let name =
+                format!("p={}/{}-{}", description.partition % 3, description.stage.0, description.partition);
+            let files = vec![(name, Staged(self.storage.staged.len().to_string()))];
             self.storage.staged.push(content);
-            TaskOutput::File(
-                description.partition.to_string(),
-                Staged((self.storage.staged.len() - 1).to_string()),
-            )
+            TaskOutput::Files(StagedFiles { files, summary, bytes: 1 })
         } else if is_last {
             TaskOutput::Records(Records { count: 1, inline: wire::encode(&content).into(), block: None })
         } else {

@@ -2,7 +2,8 @@
 //!
 //! The ResourceManager's scheduler and the nodes' ledgers are the real `nmhost-scheduler`. The ApplicationMaster and
 //! the driver's connection to it are the real `nmhost-master`, whose host is a [`port::Port`]. The network, the nodes,
-//! executors, tasks and storage are models.
+//! executors, tasks and storage are models. Outputs are committed and listed by the real `nmhost-protocol`, and each
+//! seed also runs that alone, with several [`writers`] on one table.
 //!
 //! `nmhost-simulation [COUNT [FIRST]]` runs COUNT seeds. A single seed prints a trace.
 
@@ -14,10 +15,13 @@ mod guests;
 mod network;
 mod node;
 mod port;
+mod reader;
 mod resource_manager;
 mod storage;
+mod table;
 mod workload;
 mod world;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -38,12 +42,13 @@ fn main() -> ExitCode {
     };
     let (mut totals, mut failures) = (BTreeMap::<&str, u64>::new(), 0);
     for seed in first..first + count {
-        let Ok(counts) = std::panic::catch_unwind(|| world::run(seed, count == 1)) else {
+        let Ok(counts) = std::panic::catch_unwind(|| [world::run(seed, count == 1), writers::run(seed)])
+        else {
             eprintln!("seed {seed} failed; `nmhost-simulation 1 {seed}` shows how");
             failures += 1;
             if failures == MAX_FAILURES { break } else { continue }
         };
-        counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
+        counts.into_iter().flatten().for_each(|(what, count)| *totals.entry(what).or_default() += count);
     }
     if failures > 0 {
         return ExitCode::FAILURE;

@@ -1,65 +1,55 @@
-//! A model of blocks and outputs, by the host's rules.
+//! A model of blocks, and of a host's outputs. The real commit protocol publishes those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{
-    Answer, Block, BlockId, ErrorKind, Event, Handle, HostError, Operation, Output, Reply, Staged,
+    Answer, Block, BlockId, ErrorKind, Event, Handle, HostError, Operation, Output, Reply,
 };
+use nmhost_protocol::commit::{self, Write};
 
 use crate::guests::Guest;
 use crate::network::IDLE_TIMEOUT;
 use crate::node::{id_of, index_of};
+use crate::reader;
+use crate::table::{Intent, Store, Table, Task};
 use crate::workload::Content;
-use crate::world::{Host, World};
+use crate::world::{Host, SECOND, World};
 
 #[derive(Default)]
 pub struct Storage {
     pub staged: Vec<Content>,
-    pub published: BTreeMap<String, (AttemptId, Vec<(String, Content)>)>,
-    /// The outputs that are being written, with whether each may replace its application's own.
-    open: BTreeSet<(AttemptId, u64, bool)>,
+    pub tables: BTreeMap<String, Rc<RefCell<Table>>>,
+    /// The outputs that are being written, by token.
+    open: Rc<RefCell<BTreeMap<u64, Write>>>,
     last_number: u64,
+}
+
+/// An operation on an output, which its host is carrying out.
+struct Running {
+    attempt: AttemptId,
+    host: Host,
+    handle: Handle,
+    table: Rc<RefCell<Table>>,
+    task: Task<Answer>,
+    confirmation: Rc<Cell<Confirmation>>,
+}
+
+/// Whether the ResourceManager has said that a writer's attempt is current.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Confirmation {
+    #[default]
+    Unwanted,
+    Wanted,
+    Asked,
+    Given(bool),
 }
 
 fn refusal(why: &str) -> Answer {
     Err(HostError::new(ErrorKind::Denied, why))
-}
-
-impl Storage {
-    fn create(&mut self, attempt: AttemptId, path: String, redoes: bool) -> Answer {
-        self.open
-            .retain(|(other, ..)| other.application != attempt.application || other.number >= attempt.number);
-        self.check_path_is_free(attempt, &path, redoes)?;
-        self.last_number += 1;
-        self.open.insert((attempt, self.last_number, redoes));
-        Ok(Reply::Output(Output { path, token: self.last_number }))
-    }
-
-    fn check_path_is_free(&self, attempt: AttemptId, path: &str, redoes: bool) -> Answer {
-        let may_replace = |publisher: AttemptId| redoes && publisher.number <= attempt.number;
-        if self.published.get(path).is_none_or(|it| may_replace(it.0)) {
-            Ok(Reply::Done)
-        } else {
-            refusal("it exists")
-        }
-    }
-
-    /// Closes an output. If it was still open, gives whether it may replace its application's own.
-    fn close(&mut self, token: u64) -> Option<bool> {
-        self.open.extract_if(.., |open| open.1 == token).next().map(|open| open.2)
-    }
-
-    fn publish(&mut self, attempt: AttemptId, output: Output, files: Vec<(String, Staged)>) -> Answer {
-        let Some(redoes) = self.close(output.token) else { return refusal("it is no longer being written") };
-        self.check_path_is_free(attempt, &output.path, redoes)?;
-        let part = |(name, Staged(number)): (String, Staged)| {
-            (name, self.staged[number.parse::<usize>().unwrap()].clone())
-        };
-        self.published.insert(output.path, (attempt, files.into_iter().map(part).collect()));
-        Ok(Reply::Done)
-    }
 }
 
 impl World {
@@ -95,21 +85,38 @@ impl World {
             });
         };
         match operation {
-            Operation::CreateOutput { path } => {
-                finish(self, Box::new(move |it| it.storage.create(attempt, path, false)))
-            }
-            Operation::RedoOutput { path } => {
-                finish(self, Box::new(move |it| it.storage.create(attempt, path, true)))
-            }
-            Operation::ReplaceOutput { .. } => unreachable!("no program overwrites"),
-            Operation::Abort(output) => drop(self.storage.close(output.token)),
-            Operation::Publish { output, files } => {
+            Operation::Abort(output) => drop(self.storage.open.borrow_mut().remove(&output.token)),
+            Operation::Publish { output, files, summary } => {
                 self.reach(host, Host::ResourceManager, Duration::MAX, move |world, _| {
-                    if world.confirm(attempt) {
-                        finish(world, Box::new(move |it| it.storage.publish(attempt, output, files)));
-                    } else {
-                        world.count("stale publishers refused");
+                    if !world.confirm(attempt) {
+                        return world.count("stale publishers refused");
                     }
+                    let write = world.storage.open.borrow_mut().remove(&output.token).expect("it is open");
+                    let intent = Intent { write: write.clone(), token: output.token, parts: files.clone() };
+                    world.start(
+                        attempt,
+                        host,
+                        handle,
+                        &output.path,
+                        Some(intent),
+                        async move |store, confirmation| {
+                            let confirm = async {
+                                confirmation.set(Confirmation::Wanted);
+                                loop {
+                                    match confirmation.get() {
+                                        Confirmation::Given(true) => return Ok(()),
+                                        Confirmation::Given(false) => {
+                                            return refusal("it was given up").map(drop);
+                                        }
+                                        _ => store.timer.sleep(SECOND / 20).await,
+                                    }
+                                }
+                            };
+                            commit::commit(&store, &write, output.token, files, summary, confirm)
+                                .await
+                                .map(|()| Reply::Done)
+                        },
+                    );
                 })
             }
             Operation::CopyBlock { block, to } => {
@@ -126,6 +133,64 @@ impl World {
                         .map_or(refusal("it is lost"), |copy| Ok(Reply::Block(copy)))
                 };
                 self.reach(host, Host::Node(to), IDLE_TIMEOUT, move |world, _| finish(world, Box::new(copy)));
+            }
+            operation => {
+                let write = Write::new(operation, attempt, |_, _| Vec::new()).expect("it begins an output");
+                self.storage.last_number += 1;
+                let (path, token, open) =
+                    (write.path.clone(), self.storage.last_number, self.storage.open.clone());
+                self.start(attempt, host, handle, &path, None, async move |store, _| {
+                    commit::check(&store, &write, None).await?;
+                    let output =
+                        Output { path: write.path.clone(), token, in_place: write.mode.id().is_some() };
+                    open.borrow_mut().insert(token, write);
+                    Ok(Reply::Output(output))
+                });
+            }
+        }
+    }
+
+    fn start(
+        &mut self,
+        attempt: AttemptId,
+        host: Host,
+        handle: Handle,
+        path: &str,
+        intent: Option<Intent>,
+        work: impl AsyncFnOnce(Store, Rc<Cell<Confirmation>>) -> Answer + 'static,
+    ) {
+        let table =
+            self.storage.tables.entry(path.into()).or_insert_with(|| Table::with(Default::default())).clone();
+        let (timer, confirmation, random) = (Rc::default(), Rc::default(), RefCell::new(self.random.fork()));
+        let store =
+            Store { table: table.clone(), intent, timer: Rc::clone(&timer), random, failure_odds: None };
+        let task = Task { future: Box::pin(work(store, Rc::clone(&confirmation))), timer };
+        self.after(Duration::ZERO, host, move |world| {
+            world.go_on(Running { attempt, host, handle, table, task, confirmation })
+        });
+    }
+
+    fn go_on(&mut self, mut running: Running) {
+        let Running { attempt, host, handle, .. } = running;
+        let polled = running.task.poll(self.now);
+        if self.one_in(4) && reader::read(&running.table, reader::STARTS[self.random.usize(..3)], true, || {})
+        {
+            self.count("listings beside a job checked");
+        }
+        if running.confirmation.get() == Confirmation::Wanted {
+            let confirmation = running.confirmation.clone();
+            confirmation.set(Confirmation::Asked);
+            self.reach(host, Host::ResourceManager, Duration::MAX, move |world, _| {
+                confirmation.set(Confirmation::Given(world.confirm(attempt)))
+            });
+        }
+        match polled {
+            Err(time) => self.after(time - self.now, host, move |world| world.go_on(running)),
+            // As on a real host, a master that was given up is not told.
+            Ok(_) if running.confirmation.get() == Confirmation::Given(false) => {}
+            Ok(answer) => {
+                let (delay, done) = (self.millis(0..100), Event::Done { operation: handle, answer });
+                self.after(delay, host, move |world| world.post(Guest::Master(attempt), done));
             }
         }
     }

@@ -34,9 +34,17 @@ pub struct Program {
 #[derive(Clone, Copy, Debug)]
 pub struct Action {
     pub stage: RddId,
-    pub saves: bool,
+    pub save: Option<SaveMode>,
     /// The action is submitted without waiting for the one before.
     pub overlaps: bool,
+}
+
+/// A new output has a folder of its own. The other saves of all applications go to one table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SaveMode {
+    Create,
+    Append,
+    OverwritePartitions,
 }
 
 /// What a task makes.
@@ -83,8 +91,14 @@ impl Program {
                 profile: Profile::default(),
             });
         }
-        let action =
-            |id| Action { stage: RddId(id), saves: random.u8(..3) == 0, overlaps: random.u8(..4) == 0 };
+        let action = |id| {
+            let save = [SaveMode::Create, SaveMode::Append, SaveMode::OverwritePartitions]
+                .get(random.usize(..6))
+                .copied();
+            // As in the SDK, a driver makes one save to a table at a time.
+            let overlaps = random.u8(..4) == 0 && save.is_none_or(|mode| mode == SaveMode::Create);
+            Action { stage: RddId(id), save, overlaps }
+        };
         let actions = Vec::from_iter((stored..stored + actions).map(action));
         Self {
             in_client: random.bool(),

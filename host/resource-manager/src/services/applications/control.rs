@@ -11,13 +11,7 @@ use crate::application::{Permission, public_view};
 
 impl ApplicationService {
     pub async fn amend(&self, who: &Identity, amendment: ApplicationChange) -> Result<ApplicationReport> {
-        self.dispatcher
-            .leadership
-            .term()
-            .context("this ResourceManager no longer leads")?
-            .recovered
-            .cancelled()
-            .await;
+        self.dispatcher.leadership.await_recovery().await?;
         let ApplicationChange { application: id, queue, priority, lifetime } = amendment;
         let moved = queue.map(|queue| self.adjust(who, id, Adjustment::Queue(queue))).transpose()?;
         let ranked =

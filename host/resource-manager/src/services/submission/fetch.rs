@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use nmhost_common::paths::normalize;
 use nmhost_protocol::units::Size;
 use nmhost_rpc::auth::Identity;
@@ -25,13 +25,7 @@ impl SubmissionService {
         to: &Path,
         room: u64,
     ) -> Result<u64> {
-        self.dispatcher
-            .leadership
-            .term()
-            .context("this ResourceManager no longer leads")?
-            .recovered
-            .cancelled()
-            .await;
+        self.dispatcher.leadership.await_recovery().await?;
         let request = NodeRequest::Fetch(self.source(who, place, env));
         // Nodes with the same label have the same exports, so one node of each label is asked.
         let nodes = BTreeMap::from_iter(

@@ -33,7 +33,8 @@ impl SubmitterEnvironment for FetchedFiles<'_> {
         bail!("write --env {name}=VALUE")
     }
 
-    /// No grant contains this folder, so relative paths reach only the application's own files.
+    /// A submission over REST has no working folder of its own. Relative paths reach the application's files, and beyond
+    /// those only a grant that happens to contain this temporary folder.
     fn working_directory(&self) -> Result<String> {
         Ok(self.dir.to_string_lossy().into())
     }

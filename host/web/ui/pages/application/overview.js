@@ -35,7 +35,7 @@ const SHORTAGE_MILLIS = 1000;
 /** @returns {Tab} */
 export function overview() {
   const [tasks, timeline, stages, jobs] = [new Tasks(), new Timeline(), new Table(), new Table()];
-  const ofOthers = containers();
+  const [ofOthers, saves] = [containers(), new Table()];
   return {
     load: (application) => tasks.load(application),
     view(application) {
@@ -54,6 +54,7 @@ export function overview() {
         return [
           troubles(application),
           card("Stages", null, empty(application.is_history_cut ? "Its stages are not known" : title, text)),
+          savedOutput(saves, application),
         ];
       }
       const shown = (/** @type {object} */ kept, /** @type {number} */ all) =>
@@ -61,6 +62,7 @@ export function overview() {
       return [
         troubles(application),
         tiles(application),
+        savedOutput(saves, application),
         stageGraph(application),
         timeline.view(
           application,
@@ -146,6 +148,26 @@ function tiles(/** @type {Application} */ { work }) {
       `${bytes(shipped)} shipped${snapshots.length < work.counts.jobs ? `, in the latest ${count(snapshots.length)} jobs` : ""}`,
     ),
   );
+}
+
+function savedOutput(/** @type {Table} */ table, /** @type {Application} */ { work }) {
+  const { saves, unlisted } = work.outputs;
+  if (saves.length === 0) return null;
+  const rows = saves.map((save, number) => ({ ...save, number }));
+  const note = unlisted > 0 && `the first ${count(rows.length)} of ${count(rows.length + unlisted)} saves`;
+  const view = table.view(rows, (row) => row.number, [
+    { title: "Path", class: "path", cell: (row) => row.path },
+    { title: "Rows", value: (row) => row.rows, cell: (row) => count(row.rows) },
+    { title: "Files", value: (row) => row.files, cell: (row) => count(row.files) },
+    {
+      title: "Partitions",
+      value: (row) => row.partitions,
+      cell: (row) => (row.partitions ? count(row.partitions) : dash()),
+    },
+    { title: "Size", value: (row) => row.bytes, cell: (row) => bytes(row.bytes) },
+    { title: "Published", value: (row) => row.published, cell: (row) => moment(row.published / 1000) },
+  ]);
+  return card("Saved output", note, view);
 }
 
 function stageTable(

@@ -2,8 +2,11 @@
 //! copy TYPE FORMAT INPUT FORMAT OUTPUT   the formats are csv, json, parquet and objects, perhaps with .gz, .zst or .bz2
 //! loose FORMAT INPUT OUTPUT              copies `Loose` records to JSON
 //! orders COUNT FORMAT OUTPUT             makes up orders
+//! table MODE FORMAT INPUT FORMAT OUTPUT  copies typed rows to a partitioned table
 //! total FORMAT INPUT                     prints the sum of their quantities; for text, the count of lines
 //! ```
+
+mod tables;
 
 use std::collections::BTreeMap;
 
@@ -91,7 +94,11 @@ fn write<T: Data>(items: Rdd<T>, format: &str, path: &str) -> Result<()> {
         Some((format, "bz2")) => (format, Output::from(path).compression(Compression::Bzip2)),
         _ => (format, Output::from(path)),
     };
-    match format {
+    save(items, format, output)
+}
+
+fn save<T: Data>(items: Rdd<T>, format: &str, output: Output) -> Result<()> {
+    match format.trim_end_matches(".zst") {
         "csv" => items.save_as_csv(output),
         "json" => items.save_as_json(output),
         "parquet" => items.save_as_parquet(output),
@@ -132,6 +139,7 @@ fn main() -> Result<()> {
         ["orders", count, format, output] => {
             write(sc.range(0..count.parse().expect("it is a number"), 4).map(order), format, output)?
         }
+        ["table", mode, from, input, to, output] => tables::copy(&sc, [mode, from, input, to, output])?,
         ["total", "text", input] => println!("{}", sc.text_lines(input).count()?),
         ["total", format, input] => {
             println!("{}", read(&sc, format, input.into()).map(|order: Order| order.quantity).sum()?)

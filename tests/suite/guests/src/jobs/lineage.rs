@@ -36,7 +36,7 @@ fn await_file(path: &str) {
 }
 
 /// In cluster mode, which of the application's attempts this is.
-fn attempt() -> u32 {
+pub fn attempt() -> u32 {
     env::var("CONTAINER_ID").unwrap().rsplit('_').nth(1).unwrap().parse().unwrap()
 }
 
@@ -120,6 +120,12 @@ fn chaos(sc: &SparkContext, kind: &str, out: &str) -> Result {
     rows.map(|(n, sum)| (pause(n), format!("{n} {sum}")).1).save_as_text_file(out)?;
     if kind != "unstable" {
         assert_eq!(seen.value()?, NUMBERS);
+    }
+    // Many small saves, so that faults also come in the middle of a commit.
+    for (mode, tag, parts) in
+        [("append", "a", "0,1,2"), ("append", "b", "1,2"), ("partitions", "c", "0,1"), ("append", "d", "0,2")]
+    {
+        super::tables::save(sc, &format!("{out}-table"), mode, tag, parts, Duration::from_millis(80))?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod operators;
 mod paths;
 mod randomness;
 mod sharing;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
@@ -43,6 +44,7 @@ fn main() -> Result {
         ["succeed-on-try", number, folder] => sharing::succeed_on_try(&sc, number.parse()?, folder)?,
         ["inputs", ref rest @ ..] => inputs::run(&sc, rest)?,
         ["lineage", ref rest @ ..] => lineage::run(&sc, rest)?,
+        ["tables", ref rest @ ..] => tables::run(&sc, rest)?,
         ["distinct-draws"] => randomness::count_distinct_draws(&sc)?,
         ["draw-in-retry", folder] => randomness::draw_again_in_a_retry(&sc, folder)?,
         ["draw-later"] => randomness::draw_again_in_a_later_action(&sc)?,

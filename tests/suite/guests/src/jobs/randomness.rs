@@ -70,7 +70,10 @@ pub fn use_hash_order_twice(sc: &SparkContext) -> Result {
     let parts = numbers.random_split(&[0.8, 0.2], 7);
     let (train, test) = (set(&parts[0])?, set(&parts[1])?);
     println!("random_split {}", train.is_disjoint(&test) && train.len() + test.len() == 1000);
-    println!("zip {}", numbers.zip(&numbers.map(|n| -n)).filter(|(a, b)| a + b == 0).count()? == 1000);
+    println!(
+        "zip {}",
+        numbers.zip(&numbers).count().is_err_and(|error| error.to_string().contains("call cache"))
+    );
     let small_sets = sc.range(0..1000, 2).flat_map(|n| HashSet::from([3 * n, 3 * n + 1, 3 * n + 2]));
     println!("zip of flat_map {}", small_sets.zip(&small_sets).filter(|(a, b)| a == b).count()? == 3000);
     for (name, ids) in [("index", numbers.zip_with_index()), ("unique_id", numbers.zip_with_unique_id())] {

@@ -84,7 +84,7 @@ fn publish(session: &mut Session, path: &str, name: &str, staged: &str) -> Outco
         panic!("the reply is not a staged file")
     };
     let files = vec![(name.into(), if staged == "-" { real } else { Staged(staged.into()) })];
-    Ok(session.perform(Operation::Publish { output, files }).map(drop)?)
+    Ok(session.perform(Operation::Publish { output, files, summary: Default::default() }).map(drop)?)
 }
 
 /// What this module does in a container that is not the master's.

@@ -1,9 +1,11 @@
 //! Joins web logs with a table of users, cuts each user's requests into sessions, and saves those as Parquet.
 
-use std::process::ExitCode;
-
 use nmhost_sdk::{SparkContext, Timestamp};
 use serde::{Deserialize, Serialize};
+
+pub const USAGE: &str = r#"sessions LOGS USERS OUTPUT
+  LOGS   JSON Lines, such as {"time": "2031-05-17T09:30:00Z", "user": "ada", "path": "/"}
+  USERS  CSV, with the columns user and country"#;
 
 /// A longer pause ends a session.
 const PAUSE_MICROS: i64 = 30 * 60 * 1_000_000;
@@ -33,7 +35,7 @@ struct Session {
     paths: Vec<String>,
 }
 
-fn run(logs: &str, users: &str, output: &str) -> nmhost_sdk::Result<()> {
+pub fn run(logs: &str, users: &str, output: &str) -> anyhow::Result<()> {
     let sc = SparkContext::new()?;
     let countries = sc.csv_file(users).map(|User { user, country }| (user, country));
     let requests = sc.json_file(logs).map(|Request { time, user, path }| (user, (time, path)));
@@ -56,22 +58,4 @@ fn cut(user: &str, country: Option<String>, mut requests: Vec<(Timestamp, String
         paths: run.iter().map(|(_, path)| path.clone()).collect(),
     });
     sessions.collect()
-}
-
-fn main() -> ExitCode {
-    let [logs, users, output] = &Vec::from_iter(std::env::args().skip(1))[..] else {
-        eprintln!("usage: nmhost example [OPTIONS] sessions LOGS USERS OUTPUT");
-        eprintln!(
-            r#"  LOGS   JSON Lines, such as {{"time": "2031-05-17T09:30:00Z", "user": "ada", "path": "/"}}"#
-        );
-        eprintln!("  USERS  CSV, with the columns user and country");
-        return ExitCode::from(2);
-    };
-    match run(logs, users, output) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
 }
