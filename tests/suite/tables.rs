@@ -41,7 +41,7 @@ impl Table {
 fn on_each_storage(test: impl Fn(&Table)) {
     let s3 = S3Server::start();
     let endpoint = s3.as_ref().map(|s3| format!("--s3-endpoint {}", s3.endpoint)).unwrap_or_default();
-    let (mut cluster, client) = cluster_with(&[&*format!("{NODE} {endpoint}"); 2]);
+    let (cluster, client) = cluster_with(&[&*format!("{NODE} {endpoint}"); 2]);
     test(&Table { client, options: "--dir-rw . --num-executors 2".into(), path: "lake/t" });
     assert!(
         files_under(&cluster.dir().join("lake"))

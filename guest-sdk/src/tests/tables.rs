@@ -305,6 +305,10 @@ fn columns_that_do_not_fit_are_refused_and_a_table_may_gain_options() -> Result<
             "{stages:?}"
         );
         if format != Format::Json {
+            assert_fails(
+                format.save(&rows(&sc, &[(2, Date::default())]), append()),
+                &["\"key\" has values such as \"1\"", "a date"],
+            );
             let required = one.map(|id| Grown { id, key: 1, note: 5 });
             assert_fails(format.save(&required, append()), &["no column \"note\"", "Option"]);
         }

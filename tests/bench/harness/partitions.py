@@ -51,5 +51,7 @@ def partitions(bench: Bench) -> Iterator[Line]:
     for how, is_whole_command in (("whole command", True), ("within the job", False)):
         everything = bench.median(partial(read, right, is_whole_command=is_whole_command))
         one = bench.median(partial(read, one_day, "2031-01-01", is_whole_command=is_whole_command))
-        yield Line(f"reading one day, {how}", one.seconds, Peer("all", everything.seconds), one.answer, ahead=20)
+        yield Line(
+            f"reading one day, {how}", one.seconds, Peer("all", everything.seconds), one.answer, ahead=20
+        )
     shutil.rmtree(folder)

@@ -53,7 +53,9 @@ class Tables(TableTest):
                 table = self.write_table(form, codec)
                 self.assertEqual(by_pyarrow(table), ROWS)
                 schema = pq.read_table(table, partitioning=PARTITIONING).schema
-                self.assertEqual({field.name: field.type for field in schema}, {field.name: field.type for field in SCHEMA})
+                self.assertEqual(
+                    {field.name: field.type for field in schema}, {field.name: field.type for field in SCHEMA}
+                )
                 relation = by_duckdb(table)
                 types = dict(zip(relation.columns, map(str, relation.types), strict=True))
                 self.assertEqual(types, {name: types[0] for name, types in TYPES.items()})
@@ -68,7 +70,9 @@ class Tables(TableTest):
             with self.subTest(form):
                 table = self.write_table(form, form)
                 self.assertEqual(by_duckdb(table, form).select("id, born, day, place").fetchall(), right)
-                rows = ds.dataset(table, format=form, partitioning=PARTITIONING).to_table(["id", "day", "place"])
+                rows = ds.dataset(table, format=form, partitioning=PARTITIONING).to_table(
+                    ["id", "day", "place"]
+                )
                 found = [tuple(row.values()) for row in rows.sort_by("id").to_pylist()]
                 self.assertEqual(found, [(id, day, place) for id, _, day, place in right])
                 self.assertEqual(self.read_table(form, table), ROWS)
@@ -95,7 +99,9 @@ class Tables(TableTest):
         theirs = arrow_table(ROWS)
         theirs = theirs.set_column(1, "price", theirs["price"].cast(pa.decimal128(12, 2)))
         ds.write_dataset(theirs, self.folder / "t", format="parquet", partitioning=PARTITIONING)
-        done = self.attempt("submit", job(), "table", "append", "json", self.source(ROWS), "parquet", self.folder / "t")
+        done = self.attempt(
+            "submit", job(), "table", "append", "json", self.source(ROWS), "parquet", self.folder / "t"
+        )
         self.assertIn('"price" is DECIMAL(12, 2), and the rows have DECIMAL(9, 2)', done.stderr)
 
     def test_a_value_that_would_change_is_refused(self) -> None:
@@ -105,11 +111,17 @@ class Tables(TableTest):
             ({"seen": "2031-05-17T09:30:00.000000001Z"}, "round it"),
         ):
             source = self.source([ROWS[0], {**ROWS[1], **change}])
-            done = self.attempt("submit", job(), "table", "create", "json", source, "parquet", self.folder / "t")
+            done = self.attempt(
+                "submit", job(), "table", "create", "json", source, "parquet", self.folder / "t"
+            )
             for part in (says, f"`{next(iter(change))}`", "source.json, line 2"):
                 self.assertIn(part, done.stderr)
-        pq.write_table(arrow_table([{**ROWS[1], "rate": Decimal(f"{'9' * 20}.{'9' * 18}")}]), self.folder / "fine")
-        done = self.attempt("submit", job(), "table", "plain", "parquet", self.folder / "fine", "json", self.folder / "t")
+        pq.write_table(
+            arrow_table([{**ROWS[1], "rate": Decimal(f"{'9' * 20}.{'9' * 18}")}]), self.folder / "fine"
+        )
+        done = self.attempt(
+            "submit", job(), "table", "plain", "parquet", self.folder / "fine", "json", self.folder / "t"
+        )
         self.assertIn("a Decimal would round it", done.stderr)
 
     def test_times_of_day(self) -> None:
@@ -117,7 +129,9 @@ class Tables(TableTest):
         table = self.write_table("parquet", "t", "clocks", rows)
         self.assertEqual(ds.dataset(table).to_table().to_pylist(), rows)
         self.nmhost("submit", job(), "table", "clocks", "parquet", table, "json", self.folder / "copy")
-        self.assertEqual(json_rows(self.folder / "copy"), [{"opens": "09:30:00", "closes": "23:59:59.999999"}])
+        self.assertEqual(
+            json_rows(self.folder / "copy"), [{"opens": "09:30:00", "closes": "23:59:59.999999"}]
+        )
 
     def test_etl_replaces_one_day_when_events_come_late(self) -> None:
         raw, table = self.folder / "raw", self.folder / "events"

@@ -101,7 +101,9 @@ class SparksFiles(typed_rows.TableTest):
             with self.subTest(form):
                 table = self.write_table(form, form, "append")
                 rows = self.spark.read.load(str(table), form, header=True, inferSchema=True).orderBy("id")
-                self.assertEqual([tuple(row) for row in rows.select("id", "day", "place").collect()], right_rows)
+                self.assertEqual(
+                    [tuple(row) for row in rows.select("id", "day", "place").collect()], right_rows
+                )
 
     def test_we_read_sparks_typed_table(self) -> None:
         ours = self.spark.read.parquet(str(self.write_table("parquet", "ours")))

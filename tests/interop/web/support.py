@@ -108,7 +108,7 @@ class Cluster(ExitStack):
     """One daemon. Its nodes export `folder`, which is where commands run."""
 
     def __init__(
-        self, words: str = "--sandbox --nodes 2 --cores 2 --memory 4g --export .", *more: str | Path
+        self, words: str = "--sandbox --nodes 2 --cores 2 --memory 4g --export-rw .", *more: str | Path
     ) -> None:
         super().__init__()
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="nmhost-web-")))

@@ -41,7 +41,9 @@ class Rows(BrowserTest):
         titles = ["Input / rows", "Shuffle read / rows", "Shuffle write / rows", "Output / rows"]
         expect(self.card("Stages").locator("th", has_text="/ rows")).to_have_text(titles)
         stages, full = self.card("Stages").locator("tbody tr"), re.compile(r"B / 1,234$")
-        for stage, expected in [(stages.nth(0), ["–", full, "–", full]), (stages.nth(1), [full, "–"] * 2)]:
+        # The map stage also fetches the sort's bounds, which are not rows.
+        of_last, of_map = ["–", full, "–", full], [full, re.compile(r"^\d+ B$"), full, "–"]
+        for stage, expected in [(stages.nth(0), of_last), (stages.nth(1), of_map)]:
             # The sizes follow the duration and the skew.
             for place, text in enumerate(expected, 2):
                 expect(stage.locator("td.number").nth(place)).to_have_text(text)
@@ -54,7 +56,7 @@ class Rows(BrowserTest):
 
     def test_a_commands_last_lines_say_what_it_wrote(self) -> None:
         for number, mode in enumerate(["--master local", "--deploy-mode client", "--deploy-mode cluster"]):
-            command = [NMHOST, *f"example {mode} --dir-rw . sort lines out{number}".split()]
+            command: list[Any] = [NMHOST, *f"example {mode} --dir-rw . sort lines out{number}".split()]
             folder, env = self.cluster.folder, self.alice.env
             done = subprocess.run(
                 command, cwd=folder, env=env, capture_output=True, text=True, timeout=PATIENCE

@@ -91,10 +91,11 @@ impl<T: Data> Rdd<'_, T> {
     /// ```
     #[track_caller]
     pub fn save_as_csv(&self, output: impl Into<Output>) -> Result<()> {
-        let output = output.into();
+        let (output, shape) = (output.into(), Shape::with_logical_types::<T>());
         let mut format = CsvFormat::new(&output, output.stored_shape(Shape::of::<T>())?)?;
-        let columns = format.columns(&output.stored_shape(Shape::with_logical_types::<T>())?);
+        let columns = format.columns(&output.stored_shape(shape.clone())?);
         let save = Save::new("save_as_csv", &output, FileFormat::CSV, Some(columns))?;
+        save.check_partition_fits(&shape)?;
         format.row_check = save.row_check();
         match output.partition_columns() {
             [] => save.unpartitioned(self, move |items, file| format.write_all(items, file)),

@@ -7,10 +7,11 @@ use itertools::Itertools;
 use nmhost_protocol::abi::{Operation, WriteId};
 use nmhost_protocol::table::{MAX_PARTITION_KEYS, Schema};
 
-use super::existing::{self, RowCheck, TableColumns};
+use super::existing::{self, RowCheck, Sample, TableColumns};
 use super::part_file::PartOptions;
 use super::{Output, PartFile, SaveMode};
 use crate::error::{Error, Result};
+use crate::files::shape::Shape;
 use crate::messages::{StagedFiles, TaskOutput};
 use crate::rdd::Dependency;
 use crate::rdd::job::Action;
@@ -39,7 +40,7 @@ pub struct Save {
     mode: SaveMode,
     pub schema: Schema,
     /// What a sample of the table's files holds, if the save changes one in place.
-    existing: Option<Schema>,
+    existing: Option<Sample>,
     pub parts: PartOptions,
     is_logged: bool,
 }
@@ -71,8 +72,8 @@ impl Save {
         let schema =
             Schema { format: format.name.into(), partition_by: partition_by.clone(), columns: own.flatten() };
         let is_in_place = matches!(mode, SaveMode::Append | SaveMode::OverwritePartitions);
-        let existing = if is_in_place { existing::schema_of(&path, format, read)? } else { None };
-        existing.iter().try_for_each(|table| schema.check_fits(table, &path)).map_err(Error::new)?;
+        let existing = if is_in_place { existing::sample(&path, format, read)? } else { None };
+        existing.iter().try_for_each(|table| schema.check_fits(&table.schema, &path)).map_err(Error::new)?;
         let parts = PartOptions { extension: format.extension, compression, needs_digest: is_in_place };
         Ok(Self {
             operator,
@@ -85,9 +86,14 @@ impl Save {
         })
     }
 
+    /// `shape` has the partition columns too.
+    pub fn check_partition_fits(&self, shape: &Shape) -> Result<()> {
+        self.existing.iter().try_for_each(|table| table.check_partition_fits(shape, &self.path))
+    }
+
     /// The check for a format whose columns only its rows show.
     pub fn row_check(&self) -> Option<RowCheck> {
-        let table = self.existing.clone().filter(|_| self.schema.columns.is_none())?;
+        let table = self.existing.as_ref().filter(|_| self.schema.columns.is_none())?.schema.clone();
         Some(RowCheck { path: self.path.clone(), format: self.schema.format.clone(), table })
     }
 

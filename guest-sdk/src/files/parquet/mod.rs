@@ -83,10 +83,12 @@ impl<T: Data> Rdd<'_, T> {
     pub fn save_as_parquet(&self, output: impl Into<Output>) -> Result<()> {
         let (mut output, shape) = (output.into(), Shape::with_logical_types::<T>());
 
-        let format = ParquetFormat::new(&output.stored_shape(shape)?, &mut output).map_err(|why| {
-            Error::new(format_args!("{} cannot be saved as Parquet: {why}", std::any::type_name::<T>()))
-        })?;
+        let format =
+            ParquetFormat::new(&output.stored_shape(shape.clone())?, &mut output).map_err(|why| {
+                Error::new(format_args!("{} cannot be saved as Parquet: {why}", std::any::type_name::<T>()))
+            })?;
         let save = Save::new("save_as_parquet", &output, FileFormat::PARQUET, Some(format.columns()))?;
+        save.check_partition_fits(&shape)?;
         match output.partition_columns() {
             [] => save.unpartitioned(self, move |items, file| format.write_all(items, file)),
             _ => save.partitioned_records(self, format),

@@ -29,13 +29,15 @@ struct Application {
     has_succeeded: bool,
 }
 
+type Writer = (AttemptId, Task<Result<(), HostError>>);
+
 struct Writers {
     random: Rng,
     now: Duration,
     table: Rc<RefCell<Table>>,
     applications: Vec<Application>,
     /// By when each goes on, and its token.
-    tasks: BTreeMap<(Duration, u64), (AttemptId, Task<Result<(), HostError>>)>,
+    tasks: BTreeMap<(Duration, u64), Writer>,
     has_faults: bool,
     /// Attempts start within this time. If it is long, whole commits fall between the steps of a listing.
     spread_millis: u64,
