@@ -81,8 +81,8 @@ class SparksFiles(typed_rows.TableTest):
         table = self.spark.read.parquet(str(self.folder / "empty"))
         self.assertEqual((table.columns[:2], table.count()), (["id", "placed"], 0))
 
-    def typed(self, table: Path) -> list[dict[str, Any]]:
-        rows = [row.asDict() for row in self.spark.read.parquet(str(table)).orderBy("id").collect()]
+    def typed(self, table: Any) -> list[dict[str, Any]]:
+        rows = [row.asDict() for row in table.orderBy("id").collect()]
         for row in rows:
             row["key"] = UUID(row["key"]) if isinstance(row["key"], str) else UUID(bytes=bytes(row["key"]))
             row["seen"], row["sent"] = row["seen"].astimezone(UTC), row["sent"].astimezone(UTC)
@@ -91,11 +91,15 @@ class SparksFiles(typed_rows.TableTest):
     def test_spark_reads_our_partitioned_tables_with_their_types(self) -> None:
         for form in ("parquet", "parquet.zst"):
             with self.subTest(form):
-                table = self.write_table(form, form)
+                table = self.spark.read.parquet(str(self.write_table(form, form, "text-key")))
                 self.assertEqual(self.typed(table), typed_rows.ROWS)
-                types = dict(self.spark.read.parquet(str(table)).dtypes)
+                types = dict(table.dtypes)
                 right = {"price": "decimal(9,2)", "seen": "timestamp", "wall": "timestamp_ntz", "day": "date"}
                 self.assertEqual({name: types[name] for name in right}, right)
+        # Spark has no UUID type, and reads such a column only with a schema that calls it binary.
+        schema = ", ".join(f"{name} {kind}" for name, kind in {**types, "key": "binary"}.items())
+        table = self.spark.read.schema(schema).parquet(str(self.write_table("parquet", "uuid")))
+        self.assertEqual(self.typed(table), typed_rows.ROWS)
         right_rows = [(row["id"], row["day"], row["place"]) for row in typed_rows.ROWS]
         for form in ("csv", "json"):
             with self.subTest(form):
@@ -106,6 +110,6 @@ class SparksFiles(typed_rows.TableTest):
                 )
 
     def test_we_read_sparks_typed_table(self) -> None:
-        ours = self.spark.read.parquet(str(self.write_table("parquet", "ours")))
+        ours = self.spark.read.parquet(str(self.write_table("parquet", "ours", "text-key")))
         ours.write.partitionBy("day", "place").parquet(str(self.folder / "theirs"))
         self.assertEqual(self.read_table("parquet", self.folder / "theirs"), typed_rows.ROWS)

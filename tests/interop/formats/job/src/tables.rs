@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use crate::{read, save};
 
 #[derive(Serialize, Deserialize)]
-struct Typed {
+struct Typed<K = uuid::Uuid> {
     id: i64,
     price: rust_decimal::Decimal,
     rate: Option<rust_decimal::Decimal>,
     huge: bigdecimal::BigDecimal,
-    key: uuid::Uuid,
+    key: K,
     born: chrono::NaiveDate,
     seen: chrono::DateTime<chrono::Utc>,
     local: chrono::NaiveDateTime,
@@ -38,6 +38,7 @@ pub fn copy(sc: &SparkContext, [mode, from, input, to, table]: [&str; 5]) -> Res
     let by_day = output.clone().partition_by(["day", "place"]);
     let output = match mode {
         "clocks" => return save(read::<Clocks>(sc, from, input.into()), to, table.into()),
+        "text-key" => return save(read::<Typed<String>>(sc, from, input.into()), to, by_day),
         "plain" => output,
         "append" => by_day.append(),
         "overwrite-partitions" => by_day.overwrite_partitions(),
