@@ -72,13 +72,18 @@ fn run(lane: &mut Lane, alice: &Client, seed: u64, counts: &Counts) {
     let options =
         format!("--dir-rw . --deploy-mode {mode} --conf spark.speculation={} {executors}", random.bool());
     let kind = if random.u8(..4) == 0 { "unstable" } else { "stable" };
+    let reader = TableReader::start(&lane.cluster, &format!("{seed}/out-table"), &format!("{seed}-stop"));
     let mut job = alice.job(&options, &format!("lineage chaos {kind} {seed}/out")).spawn();
     assert_eq!(job.next_line(), "started");
-    let reader = TableReader::start(&lane.cluster, &format!("{seed}/out-table"));
+    // Half of the runs keep their faults for the saves to the table.
+    let is_late = seed % 2 == 1;
+    if is_late {
+        assert_eq!(job.next_line(), "changing the table");
+    }
 
     let mut story = format!("seed {seed}, {kind}, {options}:");
     for left in (0..random.usize(1..=MOST_FAULTS)).rev() {
-        let pause = random.u64(..1800);
+        let pause = random.u64(..if is_late { 500 } else { 1200 });
         let hold = if random.u8(..3) == 0 { LONG_MILLIS } else { random.u64(..1500) };
         if !still_runs_after(&mut job, pause) {
             break;

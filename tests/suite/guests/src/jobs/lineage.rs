@@ -121,11 +121,11 @@ fn chaos(sc: &SparkContext, kind: &str, out: &str) -> Result {
     if kind != "unstable" {
         assert_eq!(seen.value()?, NUMBERS);
     }
-    // Many small saves, so that faults also come in the middle of a commit.
+    println!("changing the table");
     for (mode, tag, parts) in
         [("append", "a", "0,1,2"), ("append", "b", "1,2"), ("partitions", "c", "0,1"), ("append", "d", "0,2")]
     {
-        super::tables::save(sc, &format!("{out}-table"), mode, tag, parts, Duration::from_millis(80))?;
+        super::tables::save(sc, &format!("{out}-table"), mode, tag, parts, Duration::from_millis(120))?;
     }
     Ok(())
 }

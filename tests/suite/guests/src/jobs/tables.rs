@@ -19,8 +19,11 @@ struct Row {
 
 pub fn run(sc: &SparkContext, words: &[&str]) -> Result {
     match *words {
-        ["read", table] => read(sc, table.into()),
-        ["read", table, part] => read(sc, Input::from(table).only_partitions("part", [part])),
+        ["read", table] => read(sc, table.into()).map(|content| println!("{content}")),
+        ["watch", table, stop] => watch(sc, table, stop),
+        ["read", table, part] => {
+            read(sc, Input::from(table).only_partitions("part", [part])).map(|content| println!("{content}"))
+        }
         // The first attempt fails after its first save, and the second makes both.
         ["append-and-crash", table, tag] => {
             save(
@@ -59,13 +62,30 @@ pub fn save(sc: &SparkContext, table: &str, mode: &str, tag: &str, parts: &str, 
     })?)
 }
 
-/// Prints each partition and tag, such as `0a 1a 1b`. One that does not have ten rows is followed by its count.
-fn read(sc: &SparkContext, input: Input) -> Result {
+/// Reads the table until the file `stop` exists, and once more. It prints each answer that differs from the last.
+fn watch(sc: &SparkContext, table: &str, stop: &str) -> Result {
+    println!("watching");
+    let mut last = String::new();
+    loop {
+        let is_last = std::path::Path::new(stop).exists();
+        let answer = read(sc, table.into()).unwrap_or_else(|error| format!("error: {:?}", error.to_string()));
+        if answer != last {
+            println!("{answer}");
+        }
+        if is_last {
+            return Ok(());
+        }
+        last = answer;
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// Gives each partition and tag, such as `0a 1a 1b`. One that does not have ten rows is followed by its count.
+fn read(sc: &SparkContext, input: Input) -> Result<String> {
     let counts = sc
         .json_file::<Row>(input)
         .map(|row| (format!("{}{}", row.part, row.tag), 1))
         .reduce_by_key(|a, b| a + b);
     let show = |(name, count)| if count == ROWS { name } else { format!("{name}x{count}") };
-    println!("{}", counts.sort_by_key().map(show).collect()?.join(" "));
-    Ok(())
+    Ok(counts.sort_by_key().map(show).collect()?.join(" "))
 }
