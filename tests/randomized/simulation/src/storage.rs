@@ -91,7 +91,10 @@ impl World {
                     if !world.confirm(attempt) {
                         return world.count("stale publishers refused");
                     }
-                    let write = world.storage.open.borrow_mut().remove(&output.token).expect("it is open");
+                    // The job may have been failed, and its output aborted, while this waited.
+                    let Some(write) = world.storage.open.borrow_mut().remove(&output.token) else {
+                        return finish(world, Box::new(|_| refusal("it is no longer being written")));
+                    };
                     let intent = Intent { write: write.clone(), token: output.token, parts: files.clone() };
                     world.start(
                         attempt,
