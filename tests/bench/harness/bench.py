@@ -43,6 +43,7 @@ class Bench:
     peers: Peers
     scratch: Path
     cleanup: ExitStack
+    each_query: bool = False
 
     def new_cluster(self, cores: int = 2, memory: str = "12g") -> AbstractContextManager[Cluster]:
         exports = ("--export", data.DATA) if data.DATA.exists() else ()

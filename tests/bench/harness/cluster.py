@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,11 +32,13 @@ def bytes_under(folder: Path) -> int:
 
 
 @contextmanager
-def daemon(nmhost: Path, *arguments: Word) -> Iterator[subprocess.Popen[str]]:
+def daemon(nmhost: Path, *arguments: Word, variables: Sequence[str] = ()) -> Iterator[subprocess.Popen[str]]:
     """Enters once the daemon is ready."""
     with (
         tempfile.TemporaryFile("w+") as log,
-        running(nmhost, *arguments, limit=A_DAY, stderr=log.fileno()) as process,
+        running(
+            *(("env", *variables) if variables else ()), nmhost, *arguments, limit=A_DAY, stderr=log.fileno()
+        ) as process,
     ):
         assert process.stdout
         if not process.stdout.readline().startswith("ready"):
@@ -91,8 +93,8 @@ class Cluster:
 
 
 @contextmanager
-def start_cluster(nmhost: Path, *node_options: Word) -> Iterator[Cluster]:
-    """A ResourceManager and one node, as two processes with empty state folders."""
+def start_cluster(nmhost: Path, *node_options: Word, variables: Sequence[str] = ()) -> Iterator[Cluster]:
+    """A ResourceManager and one node, as two processes with empty state folders. Variables are the node's."""
     with ExitStack() as stack:
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nmhost-cluster-")))
         admin, join, listen = state / "rm" / "admin.toml", state / "join.toml", ("--listen", "127.0.0.1:0")
@@ -101,5 +103,5 @@ def start_cluster(nmhost: Path, *node_options: Word) -> Iterator[Cluster]:
         )
         run(nmhost, "node", "add", "--cluster", admin, "--out", join)
         options = ("--join", join, "--state-dir", state / "node", *listen, *node_options)
-        node = stack.enter_context(daemon(nmhost, "--sandbox", *options))
+        node = stack.enter_context(daemon(nmhost, "--sandbox", *options, variables=variables))
         yield Cluster(nmhost, admin, node.pid, state / "node")

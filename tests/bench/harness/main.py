@@ -25,6 +25,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of all but Spark (3)")
     parser.add_argument("--spark-repeats", type=int, default=1, metavar="N", help="runs of Spark (1)")
     parser.add_argument("--no-peers", action="store_true", help="run nmhost alone")
+    parser.add_argument("--each-query", action="store_true", help="a line for each query of tpch")
     options = parser.parse_args()
     options.nmhost = Path(os.environ.get("NMHOST") or ROOT / "target" / "release" / "nmhost").resolve()
     if unknown := [name for name in options.rows if name not in ROWS]:
@@ -47,7 +48,7 @@ def measure(options: argparse.Namespace, cleanup: ExitStack) -> tuple[list[Line]
     others.run_spark(workloads)
 
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nmhost-bench-")))
-    bench = Bench(options.nmhost, options.repeats, others, scratch, cleanup)
+    bench = Bench(options.nmhost, options.repeats, others, scratch, cleanup, options.each_query)
     lines, failed = [], []
     for name, row in rows.items():
         note(f"nmhost: {name}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files, partitions, recovery, sharing, shuffle
+from . import data, files, partitions, recovery, sharing, shuffle, sql
 from .bench import Bench, Checked, find, job_options
 from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
@@ -198,6 +198,7 @@ ROWS = {
     "small-files": Row(files.small_files),
     "readers": Row(files.readers),
     "partitions": Row(partitions.partitions, "partitions"),
+    "tpch": Row(sql.tpch),
     "containers": Row(containers),
     "sleepers": Row(sleepers),
     "scheduler": Row(sharing.scheduler),

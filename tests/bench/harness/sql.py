@@ -1,0 +1,63 @@
+"""The row about SQL: TPC-H's second pass in one session, beside four other engines."""
+
+import json
+import os
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .bench import Bench, job_options
+from .cluster import start_cluster
+from .commands import BENCH, ROOT, Word, note, run
+from .table import Line, Peer
+
+DATA = (ROOT / "target" / "sql-data").resolve()
+# The module takes minutes to compile, and no clock here includes that.
+COMPILED = os.environ.get("NMHOST_COMPILE_CACHE", ROOT / "target" / "tmp" / "compiled")
+VARIABLES = (
+    f"PYTHONPATH={ROOT / 'tests' / 'interop' / 'sql'}",
+    *("SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=localhost", "TZ=UTC"),
+)
+
+
+@dataclass(frozen=True)
+class Timed:
+    """Medians over sessions."""
+
+    total: float
+    queries: dict[str, float]
+    rows: int
+
+
+def measure(python: str, repeats: int, engine: str, *command: Word) -> Timed:
+    note(f"  tpch on {engine}")
+    words = ("env", *VARIABLES, python, BENCH / "peer" / "tpch.py", engine, *command)
+    passes = [json.loads(run(*words, limit=7200).stdout.splitlines()[-1]) for _ in range(repeats)]
+    return Timed(
+        statistics.median(sum(seconds for seconds, _ in one.values()) for one in passes),
+        {name: statistics.median(one[name][0] for one in passes) for name in passes[0]},
+        sum(rows for _, rows in passes[0].values()),
+    )
+
+
+def tpch(bench: Bench) -> Iterator[Line]:
+    python = run(BENCH / "peer" / "install-sql", limit=3600).stdout.strip() + "/bin/python"
+    DATA.mkdir(parents=True, exist_ok=True)
+    node = ("--cores", 2, "--memory", "12g", "--export", DATA, "--compile-time", "1h")
+    with start_cluster(bench.nmhost, *node, variables=[f"NMHOST_COMPILE_CACHE={COMPILED}"]) as cluster:
+        ours = measure(python, bench.repeats, "nmhost", *cluster.command("sql", *job_options()))
+    repeats = dict.fromkeys(("Sail", "DataFusion", "DuckDB"), bench.peers.repeats)
+    peers = {
+        name: measure(python, count, name.lower())
+        for name, count in {"Spark": bench.peers.spark_repeats, **repeats}.items()
+        if count
+    }
+    title, check = "TPC-H at scale 1, second pass", f"{ours.rows} rows, as DuckDB's"
+    if not peers:
+        yield Line(title, ours.total, check=check)
+    for name, peer in peers.items():
+        yield Line(title, ours.total, Peer(name, peer.total), check, ahead=3 if name == "Spark" else None)
+    for query, seconds in ours.queries.items() if bench.each_query else ():
+        times = [Peer(name, peer.queries[query]) for name, peer in peers.items()]
+        others = ", ".join(f"{peer.name} {peer.value:.2f} s" for peer in times[1:])
+        yield Line(f"TPC-H {query}", seconds, times[0] if times else None, others)
