@@ -196,6 +196,8 @@ pub enum Address {
     ResourceManager,
     /// Masters only. See [`master`](crate::master).
     Node(NodeId),
+    /// Client-mode drivers only: the command that runs this driver, if it offers a [`session`](crate::session).
+    Submitter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -99,6 +99,38 @@ pub enum Event {
     TaskEnded(Task),
     /// The node writes this where it stops keeping the log.
     LogCut,
+    /// The jobs that start before its `QueryEnded` are those of this SQL statement.
+    QueryStarted {
+        query: u32,
+        text: String,
+    },
+    /// `stages` is the plan as it ran, in the order of running.
+    QueryEnded {
+        query: u32,
+        failure: Option<String>,
+        stages: Vec<QueryStage>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueryStage {
+    /// As in `StageStarted`. Several stages of the log have it if the result was fetched a few partitions at a time.
+    pub name: String,
+    pub tasks: u32,
+    /// Each comes before its inputs.
+    pub operators: Vec<QueryOperator>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueryOperator {
+    /// How many operators of its stage lie above it.
+    pub depth: u32,
+    pub name: String,
+    /// Its keys, conditions or files.
+    pub detail: String,
+    /// The rows that it gave, and the time that it computed, summed over the stage's tasks.
+    pub rows: u64,
+    pub micros: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

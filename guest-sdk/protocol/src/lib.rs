@@ -31,6 +31,7 @@ pub mod listing;
 pub mod master;
 #[deny(missing_docs)]
 mod resources;
+pub mod session;
 pub mod settings;
 pub mod table;
 pub mod units;

@@ -11,7 +11,7 @@ use nmhost_common::files::ScratchDir;
 use nmhost_common::limits::Limits;
 use nmhost_common::temp_dir::TempDir;
 use nmhost_node_manager::guest::{
-    EntryPoint, GuestServices, Instance, InstanceKind, MasterConnector, load_program,
+    EntryPoint, GuestServices, Instance, InstanceKind, MasterConnector, SessionOffer, load_program,
 };
 use nmhost_node_manager::localization::{check_hash, lay_out, unpack};
 use nmhost_protocol::abi::{ErrorKind, HostError};
@@ -35,6 +35,7 @@ pub struct Driver {
     memory: u64,
     mounts: Mounts,
     module: PathBuf,
+    pub session: Option<SessionOffer>,
     dir: ScratchDir,
     _temporary: TempDir,
 }
@@ -58,12 +59,24 @@ impl Driver {
         let (module, dir) = (copies.remove(0), ScratchDir::new(temporary.path().join("work")));
         let mounts = lay_out(&spec, &copies, exports, &dir, "this machine")?;
         let memory = spec.settings.size(DRIVER_MEMORY, MIB)?.unwrap_or(DEFAULT_MEMORY);
-        Ok(Self { spec, connections, runtime, limits, memory, mounts, module, dir, _temporary: temporary })
+        Ok(Self {
+            spec,
+            connections,
+            runtime,
+            limits,
+            memory,
+            mounts,
+            module,
+            session: None,
+            dir,
+            _temporary: temporary,
+        })
     }
 
     /// Starts `main` once the application has a master. Dropping the future kills the driver.
     pub async fn run(self, mut reports: Reports, console: &Arc<Console>) -> Exit {
-        let Self { spec, connections, runtime, limits, memory, mounts, module, dir, _temporary } = self;
+        let Self { spec, connections, runtime, limits, memory, mounts, module, session, dir, _temporary } =
+            self;
         let unfinished = UnfinishedCompile { console, module: &spec.module.name, is_compiling: false.into() };
         // A local master's node shares this compilation, and reports it itself.
         let notify = |notice| {
@@ -92,7 +105,9 @@ impl Driver {
         let s3 = S3::new(&spec.env, s3_endpoints(masters.clone()));
         let storage = Storage::new(mounts, s3, attempt, connections.clone());
         let first = GuestServices::new(context, None, connections, runtime, limits, storage, dir);
-        let attempt = Arc::new(GuestServices { masters: Some(masters), ..first });
+        // A command that offers a session reads stdin itself.
+        let reads_stdin = session.is_none();
+        let attempt = Arc::new(GuestServices { masters: Some(masters), session: session.into(), ..first });
         let resources = Resources { memory, cores: 1 };
         let driver = Instance::new(
             attempt.clone(),
@@ -103,7 +118,9 @@ impl Driver {
             console.clone(),
         );
         let mut entry = EntryPoint::new(None, &spec.module.name, spec.args.clone());
-        entry.stdin = Some(Box::new(tokio::io::stdin()));
+        if reads_stdin {
+            entry.stdin = Some(Box::new(tokio::io::stdin()));
+        }
         driver.run(&program, entry, &attempt.limits).await.0
     }
 }

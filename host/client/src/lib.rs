@@ -38,6 +38,7 @@ use nmhost_rpc::net::{ConnectionPool, Endpoint};
 use nmhost_runtime::Runtime;
 pub use package::{BuiltinModules, Module, Package, PackagedFile};
 use serde::de::DeserializeOwned;
+pub use submission::Submitted;
 
 /// How long a command waits for an unreachable ResourceManager.
 const RM_TIMEOUT: Duration = Duration::from_secs(60);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use nmhost_node_manager::guest::MasterConnector;
+use nmhost_node_manager::guest::{MasterConnector, SessionChannel};
 use nmhost_protocol::{ApplicationId, Cause, Exit};
 use nmhost_rpc::messages::{
     ChunkDeduplicator, ContentHash, FromSubmitter, MasterKind, RmRequest, Stdin, SubmitStep, Update,
@@ -119,6 +119,13 @@ async fn upload(package: &Package, hash: ContentHash, to: &mut FrameWriter) -> R
 }
 
 impl Submitted {
+    /// Offers the driver a session, if it is to run here.
+    pub fn offer_session(&mut self) -> Option<SessionChannel> {
+        let (channel, offer) = SessionChannel::new();
+        self.driver.as_mut().filter(|_| !self.was_found)?.session = Some(offer);
+        Some(channel)
+    }
+
     /// Runs the driver, if it is to run here, and shows the output until the application has finished.
     pub async fn wait(self, console: &Arc<Console>, interrupt: &CancellationToken) -> Result<Exit> {
         let Self { id, was_found, is_local, token, connections, driver, stdin, mut stream } = self;

@@ -195,6 +195,11 @@ impl State {
             Address::Container { container, .. } => Ok(container.number),
             Address::ResourceManager => Err(Peer::ResourceManager),
             Address::Node(_) => Err(Peer::Node),
+            Address::Submitter => {
+                let error = Some("a native job has no command to talk to".into());
+                self.post(owner, Event::Closed { channel: near, error });
+                return near;
+            }
         };
         let peer = match target {
             Ok(target) if self.instances.contains_key(&target) => {

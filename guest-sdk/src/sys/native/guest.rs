@@ -101,6 +101,7 @@ impl Guest {
             Call::Record(_) | Call::Begin(_) | Call::Connect(Address::ResourceManager | Address::Node(_)) => {
                 is(MASTER)
             }
+            Call::Connect(Address::Submitter) => false,
             Call::Snapshot | Call::DropSnapshot(_) => is(DRIVER),
             Call::Describe | Call::Wait { .. } | Call::Connect(_) | Call::Send { .. } | Call::Fork(_) => {
                 self.fork.is_none()

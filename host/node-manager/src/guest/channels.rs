@@ -1,5 +1,5 @@
 //! Guests' message channels. Each is a QUIC stream, except that a master's channel to the ResourceManager shares its
-//! node's stream.
+//! node's stream, and that a [session](super::session_channel) stays in the process.
 //!
 //! A send never blocks, and incoming messages are read at once. A queued message is charged to the container that holds
 //! it, so a flood ends its own application and stalls no other.
@@ -22,7 +22,7 @@ use super::event_queue::{HandleTarget, Outgoing};
 use super::{Instance, InstanceKind, MasterConnector};
 
 /// The memory that a channel is charged for its tasks and its QUIC state.
-const CHANNEL_BYTES: usize = 8 << 10;
+pub(super) const CHANNEL_BYTES: usize = 8 << 10;
 const MAX_TO_RESOURCE_MANAGER: usize = 2 << 20;
 const MAX_NODE_NAME: usize = 300;
 
@@ -47,6 +47,7 @@ impl Instance {
             Address::ResourceManager => {
                 return Ok(self.event_queue.link(HandleTarget::ResourceManager, self.channels.take(1)?)?);
             }
+            Address::Submitter => return self.open_session(),
             Address::Node(node) => (node, AttemptRequest::Launches),
             Address::Master => (context.master_node.clone(), AttemptRequest::Channel { to: None, from }),
             Address::Container { container, node } => {

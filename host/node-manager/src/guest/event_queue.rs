@@ -29,6 +29,7 @@ pub struct EventQueue {
     last_handle: AtomicU32,
     state: Mutex<State>,
     arrived: Notify,
+    taken: Notify,
     aborted: Notify,
 }
 
@@ -116,7 +117,20 @@ impl EventQueue {
                 events.push(event);
             }
         }
+        self.taken.notify_waiters();
         events
+    }
+
+    /// Waits until no message of this channel is queued.
+    pub async fn until_taken(&self, channel: Handle) {
+        let is_its = |event: &Event| matches!(event, Event::Message { channel: its, .. } if *its == channel);
+        loop {
+            let taken = self.taken.notified();
+            if !self.state.lock().events.iter().any(|(event, ..)| is_its(event)) {
+                return;
+            }
+            taken.await;
+        }
     }
 
     /// Ends the instance because work done on its behalf, outside any of its calls, exceeded a limit.
@@ -138,5 +152,6 @@ impl EventQueue {
     pub fn close(&self) {
         let old = std::mem::replace(&mut *self.state.lock(), State { closed: true, ..State::default() });
         drop(old);
+        self.taken.notify_waiters();
     }
 }

@@ -12,6 +12,7 @@ mod instance;
 mod master_connector;
 mod programs;
 mod services;
+mod session_channel;
 mod snapshots;
 mod streams;
 
@@ -22,3 +23,4 @@ pub use programs::{
     start_runtime,
 };
 pub use services::GuestServices;
+pub use session_channel::{SessionChannel, SessionOffer};

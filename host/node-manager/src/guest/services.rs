@@ -11,10 +11,11 @@ use nmhost_rpc::messages::{AttemptContext, AttemptRequest, NodeRequest};
 use nmhost_rpc::net::{ConnectionPool, FrameReader, FrameWriter, TrafficClass};
 use nmhost_runtime::Runtime;
 use nmhost_storage::Storage;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::MasterConnector;
 use super::snapshots::Snapshots;
+use super::{MasterConnector, SessionOffer};
 use crate::blocks::{BlockStore, receive_whole_block};
 
 /// What one host keeps for an application attempt. The attempt's guests can reach nothing else.
@@ -24,6 +25,8 @@ pub struct GuestServices {
     pub node: Option<NodeId>,
     /// Set only in a submitter, whose driver survives from one attempt to the next.
     pub masters: Option<Arc<MasterConnector>>,
+    /// Set only in a submitter that offers a session, until its driver connects.
+    pub session: Mutex<Option<SessionOffer>>,
     pub connections: Arc<ConnectionPool>,
     pub runtime: Runtime,
     pub limits: Limits,
@@ -52,6 +55,7 @@ impl GuestServices {
             context,
             node,
             masters: None,
+            session: Mutex::default(),
             connections,
             runtime,
             limits,
