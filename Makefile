@@ -12,14 +12,17 @@ SIMULATION := -p nmhost-simulation
 LINTERS := target/linters
 ANALYSTS := target/analysts
 WEB_CLIENTS := target/web-clients
+SQL_PEERS := target/sql-peers
 UI_LINTERS := target/ui-linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!(/usr/bin/env bash|/bin/sh)')
 
-.PHONY: demo test test-formats test-web simulate chaos dist test-install bench lint release
+.PHONY: demo test test-formats test-web test-sql simulate chaos dist test-install bench lint release
 .PHONY: wasip1 wasip2 seaweedfs etcd promtool
 .NOTPARALLEL:
 
-demo: release
+# Without SQL, which takes longer to build than all else.
+demo: wasip1
+	$(if $(NMHOST),,cargo build --locked --release --no-default-features)
 	@tests/demo
 
 # `build --all-targets` gives the suite its binary with the features that `test` uses.
@@ -44,6 +47,12 @@ test-web: wasip1 promtool etcd
 	  echo "WARNING: yarn-api-client and Playwright could not be installed, so the web server is NOT TESTED with them" >&2; \
 	  test -z "$$CI"; fi
 
+# Compares SQL's answers with DuckDB's and Spark's. If the packages cannot be installed it says so, and in CI it fails.
+test-sql:
+	if $(MAKE) $(SQL_PEERS)/installed; then $(SQL_PEERS)/bin/python -m unittest discover tests/interop/sql; else \
+	  echo "WARNING: DuckDB and TPC's queries and data could not be installed, so SQL's answers are NOT TESTED" >&2; \
+	  test -z "$$CI"; fi
+
 # The long forms of two tests: see docs/internals/recovery.md.
 SEEDS ?= 100000
 RUNS ?= 200
@@ -66,9 +75,10 @@ test-install: dist
 bench: release etcd
 	tests/bench/run
 
+# With its `sql` feature, the host would have its build script build DataFusion.
 lint: wasip1 $(LINTERS)/installed $(UI_LINTERS)/installed
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets $(HOSTS) -p nmhost-fuzz -p nmhost-bare-quinn -- -D warnings
+	cargo clippy --locked --all-targets --no-default-features $(HOSTS) -p nmhost-fuzz -p nmhost-bare-quinn -- -D warnings
 	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) $(SIMULATION) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(LINTERS)/bin/ruff check tests
@@ -113,7 +123,8 @@ $(UI_LINTERS)/installed: tests/interop/web/linters.txt
 $(WEB_CLIENTS)/installed: tests/interop/web/clients.txt
 $(LINTERS)/installed: tests/linters.txt
 $(ANALYSTS)/installed: tests/interop/formats/analysts.txt
-$(WEB_CLIENTS)/installed $(LINTERS)/installed $(ANALYSTS)/installed:
+$(SQL_PEERS)/installed: tests/interop/sql/packages.txt
+$(WEB_CLIENTS)/installed $(LINTERS)/installed $(ANALYSTS)/installed $(SQL_PEERS)/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet --only-binary :all: --requirement $<
 	touch $@

@@ -1,5 +1,5 @@
-//! Prepares what the binary embeds: the examples and the DistributedShell master, compiled to wasm, and
-//! the sources that `nmhost new` copies.
+//! Prepares what the binary embeds: the examples, the DistributedShell master and the driver of `nmhost sql`, compiled
+//! to wasm, and the sources that `nmhost new` copies.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -19,51 +19,67 @@ const LIBRARIES: [(&str, &str); 4] = [
     ("cluster", "tests/cluster"),
 ];
 
+const SQL_LIBRARY: (&str, &str) = ("sdk/sql", "guest-sdk/sql");
+
 fn main() {
     // Read when this runs, since a target folder may be shared with another checkout, or copied from one.
     let own = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets it"));
     let workspace = own.parent().expect("this crate is in a workspace");
-    for source in ["guest-sdk", "examples"] {
+    let has_sql = env::var_os("CARGO_FEATURE_SQL").is_some();
+    // The other guests are in `LIBRARIES`, which are watched as they are listed.
+    let sql_sources = ["guest-sdk/sql", "Cargo.toml", "Cargo.lock"].into_iter().filter(|_| has_sql);
+    for source in ["guest-sdk/shell", "examples"].into_iter().chain(sql_sources) {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
     require_target();
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
-    list_libraries(workspace, &out_dir.join("libraries.rs"));
+    list_libraries(workspace, has_sql, &out_dir.join("libraries.rs"));
     // The outer cargo has its own folder locked. This one lies beside the profiles', which share it.
     let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("embedded");
     let profile =
         if env::var("PROFILE").is_ok_and(|profile| profile == "release") { "guest" } else { "guest-dev" };
-    let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets it"));
-    cargo.current_dir(workspace).args(["build", "--locked", "--profile", profile, "--target", TARGET]);
-    cargo
-        .args(GUESTS.iter().flat_map(|(package, _)| ["--package", package]))
-        .arg("--target-dir")
-        .arg(&target_dir);
-    for inherited in ["RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
-        cargo.env_remove(inherited);
-    }
+    let mut guests = cargo_build(workspace, profile, &target_dir);
+    guests.args(GUESTS.iter().flat_map(|(package, _)| ["--package", package]));
     // Function names stay, for backtraces. Line tables would triple what every submission hashes.
-    cargo
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128")
-        .env("CARGO_PROFILE_GUEST_DEBUG", "false");
-    cargo.env("CARGO_PROFILE_GUEST_STRIP", "debuginfo");
-    if !cargo.status().is_ok_and(|status| status.success()) {
-        fail("the built-in guests did not compile; cargo's output is below");
-    }
+    guests.env("CARGO_PROFILE_GUEST_DEBUG", "false").env("CARGO_PROFILE_GUEST_STRIP", "debuginfo");
+    run(&mut guests);
     for (package, variable) in GUESTS {
         let name = format!("{package}.wasm");
         std::fs::copy(target_dir.join(TARGET).join(profile).join(&name), out_dir.join(&name))
             .expect("it was built");
         println!("cargo::rustc-env={variable}={}", out_dir.join(name).display());
     }
+    if has_sql {
+        // Built apart, so that DataFusion's features do not reach the other guests. It is too large to copy.
+        run(cargo_build(workspace, "guest-sql", &target_dir).args(["-p", "nmhost-sql"]));
+        let module = target_dir.join(TARGET).join("guest-sql/nmhost-sql.wasm");
+        println!("cargo::rustc-env=NMHOST_BUILT_SQL_MODULE={}", module.display());
+    }
 }
 
-fn list_libraries(workspace: &Path, list: &Path) {
+fn cargo_build(workspace: &Path, profile: &str, target_dir: &Path) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets it"));
+    cargo.current_dir(workspace).args(["build", "--locked", "--profile", profile, "--target", TARGET]);
+    cargo.arg("--target-dir").arg(target_dir).env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128");
+    for inherited in ["RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
+        cargo.env_remove(inherited);
+    }
+    cargo
+}
+
+fn run(cargo: &mut Command) {
+    if !cargo.status().is_ok_and(|status| status.success()) {
+        fail("the built-in guests did not compile; cargo's output is below");
+    }
+}
+
+fn list_libraries(workspace: &Path, has_sql: bool, list: &Path) {
     let mut entries = String::new();
-    for (copy, source) in LIBRARIES {
+    for (copy, source) in LIBRARIES.into_iter().chain(has_sql.then_some(SQL_LIBRARY)) {
         let root = workspace.join(source);
         let mut paths = vec![root.join("Cargo.toml"), root.join("src")];
+        paths.extend(Some(root.join("build.rs")).filter(|script| script.exists()));
         paths.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
         while let Some(path) = paths.pop() {
             if let Ok(folder) = path.read_dir() {

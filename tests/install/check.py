@@ -3,6 +3,7 @@
 
 tarball      follows docs/guide/first-job.md with the tarball of `make dist`
 git          the same after `cargo install` of this checkout's last commit. CARGO_INSTALL_FLAGS are added
+sql          runs a query with the tarball, and builds a crate from `nmhost new --sql`
 hosts        follows docs/operations/operating.md in network namespaces, with the Debian package
 kubernetes   gives the manifests to kube-apiserver, and runs their pods' commands
 
@@ -38,7 +39,7 @@ def unpack(scratch: Path) -> Path:
     return scratch / "bin/nmhost"
 
 
-def first_job(scratch: Path, cleanup: ExitStack) -> None:
+def newcomers_shell(scratch: Path, cleanup: ExitStack) -> Shell:
     """With the nmhost in scratch/bin, and nothing that the user's own has left."""
     env = {
         name: value for name, value in os.environ.items() if not name.startswith(("NMHOST", "CARGO_TARGET"))
@@ -46,6 +47,11 @@ def first_job(scratch: Path, cleanup: ExitStack) -> None:
     env |= {"PATH": f"{scratch}/bin:{env['PATH']}", "XDG_STATE_HOME": f"{scratch}/state"}
     shell = Shell("", scratch, env | {"XDG_CACHE_HOME": f"{scratch}/cache"})
     cleanup.callback(shell.close)
+    return shell
+
+
+def first_job(scratch: Path, cleanup: ExitStack) -> None:
+    shell = newcomers_shell(scratch, cleanup)
     made, *rest = blocks("docs/guide/first-job.md")
     follow(made, lambda _: [shell])
     # The page replaces the crate's own test before it gets to that.
@@ -69,6 +75,19 @@ def check_git(scratch: Path, cleanup: ExitStack) -> None:
     first_job(scratch, cleanup)
 
 
+def check_sql(scratch: Path, cleanup: ExitStack) -> None:
+    unpack(scratch)
+    shell = newcomers_shell(scratch, cleanup)
+    (scratch / "sales.csv").write_text("town,price\nUlm,2\nRye,5\nUlm,1\n")
+    query = "SELECT town, sum(price) AS total FROM 'sales.csv' GROUP BY town"
+    shell.run(f'nmhost sql --format csv -e "{query}"', ["town,total", "Ulm,3", "Rye,5"])
+    shell.run("nmhost new --sql report && cd report")
+    shell.run("cargo run --release", ["...Rye...5...", "...Ulm...3.5..."])
+    shell.run("cargo test --release", ["test result: ok. 1 passed..."])
+    shell.run("rm nmhost/sdk/sql/src/lib.rs && nmhost new --update", ["...files changed: 1"])
+    shell.run(f"! grep -rF {ROOT} Cargo.toml Cargo.lock .cargo nmhost")
+
+
 def check_hosts(scratch: Path, cleanup: ExitStack) -> None:
     hosts.check(scratch, cleanup, built("*.tar.gz"), built("*.deb"))
 
@@ -90,7 +109,13 @@ def check_kubernetes(scratch: Path, cleanup: ExitStack) -> None:
     kubernetes.check(scratch, cleanup, tools, unpack(scratch))
 
 
-CHECKS = {"tarball": check_tarball, "git": check_git, "hosts": check_hosts, "kubernetes": check_kubernetes}
+CHECKS = {
+    "tarball": check_tarball,
+    "git": check_git,
+    "sql": check_sql,
+    "hosts": check_hosts,
+    "kubernetes": check_kubernetes,
+}
 
 
 def show_logs(scratch: Path) -> None:

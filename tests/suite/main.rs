@@ -42,6 +42,7 @@ mod s3_as_documented;
 mod secrets;
 mod settings;
 mod shell;
+mod sql_prompt;
 mod standby;
 mod stdin;
 mod support;

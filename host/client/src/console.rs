@@ -11,6 +11,7 @@ use nmhost_rpc::messages::{LogChunk, LogStream};
 use nmhost_runtime::{Output, Stream};
 use parking_lot::Mutex;
 use rustix::fs::FileType;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::footer::Footer;
@@ -25,6 +26,8 @@ pub struct Console {
     printer: Arc<Printer>,
     given_up: CancellationToken,
     has_footer: bool,
+    /// When the work whose progress is shown began. `None` while the user is at a prompt.
+    busy_since: watch::Sender<Option<Instant>>,
     /// Whether containers' control characters are escaped, on stdout and on stderr.
     escapes: [bool; 2],
 }
@@ -33,6 +36,7 @@ pub struct Console {
 #[derive(Default)]
 struct Printer {
     failure: OnceLock<io::Error>,
+    stdout_closed: CancellationToken,
     writing_since: Mutex<Option<Instant>>,
 }
 
@@ -87,7 +91,8 @@ impl Console {
         let (tokio, own) = (tokio::runtime::Handle::current(), printer.clone());
         std::thread::spawn(move || tokio.block_on(print(drain, &own)));
         let given_up = CancellationToken::new();
-        Arc::new(Self { queue, printer, given_up, has_footer: Footer::is_possible(), escapes })
+        let busy_since = watch::Sender::new(Some(Instant::now()));
+        Arc::new(Self { queue, printer, given_up, has_footer: Footer::is_possible(), busy_since, escapes })
     }
 
     /// Prints one of the command's own messages on stderr.
@@ -103,10 +108,29 @@ impl Console {
     /// Shows `lines` beneath the output, until the next output.
     pub fn set_footer(&self, lines: Vec<String>) {
         // Skip frames while the reader is behind, so that they do not pile up. The final, empty one is always sent.
-        if self.has_footer && (lines.is_empty() || self.queue.is_short()) {
+        if self.has_footer && (lines.is_empty() || self.queue.is_short() && self.busy_for().is_some()) {
             let size = lines.iter().map(String::len).sum();
             self.queue.push(Item::Footer(lines), size);
         }
+    }
+
+    /// Erases the footer, and shows no progress until [`Self::restart_progress`].
+    pub fn pause_progress(&self) {
+        self.busy_since.send_replace(None);
+        self.set_footer(Vec::new());
+    }
+
+    /// Shows progress, and counts its time from now.
+    pub fn restart_progress(&self) {
+        self.busy_since.send_replace(Some(Instant::now()));
+    }
+
+    pub(crate) async fn until_busy(&self) {
+        let _ = self.busy_since.subscribe().wait_for(Option::is_some).await;
+    }
+
+    pub(crate) fn busy_for(&self) -> Option<Duration> {
+        self.busy_since.borrow().map(|since| since.elapsed())
     }
 
     pub async fn show(&self, chunk: LogChunk) {
@@ -135,6 +159,11 @@ impl Console {
         while self.printer.writing_since.lock().is_none_or(|since| since.elapsed() < STALL) {
             tokio::time::sleep(STALL / 4).await;
         }
+    }
+
+    /// Is cancelled once a write to stdout has failed, as it does when the reader has gone.
+    pub fn stdout_closed(&self) -> &CancellationToken {
+        &self.printer.stdout_closed
     }
 
     /// Stops waiting for the reader, and drops all further output.
@@ -194,11 +223,14 @@ async fn print(mut drain: ByteQueueReceiver<Item>, printer: &Printer) {
             }
             match stream {
                 Stream::Stderr => drop(printer.write(io::stderr(), &text)),
-                Stream::Stdout => match printer.write(io::stdout(), &text) {
+                Stream::Stdout => {
+                    let Err(error) = printer.write(io::stdout(), &text) else { continue };
                     // A broken pipe is no failure: a reader such as `head` has had enough.
-                    Err(error) if error.kind() != ErrorKind::BrokenPipe => drop(printer.failure.set(error)),
-                    _ => {}
-                },
+                    if error.kind() != ErrorKind::BrokenPipe {
+                        let _ = printer.failure.set(error);
+                    }
+                    printer.stdout_closed.cancel();
+                }
             }
         }
         // The footer would overwrite an unfinished line, such as a prompt.

@@ -29,11 +29,11 @@ impl BuiltinModules {
         } else {
             ("examples.wasm", self.examples)
         };
-        Module::new(file, Bytes::from_static(bytes), Visibility::Public)
+        Module::builtin(file, bytes)
     }
 
     pub fn shell_master(&self) -> Result<Module, Exit> {
-        Module::new("shell.wasm", Bytes::from_static(self.shell_master), Visibility::Public)
+        Module::builtin("shell.wasm", self.shell_master)
     }
 }
 
@@ -83,6 +83,11 @@ impl Package {
 }
 
 impl Module {
+    /// A module that the binary embeds, of which a node keeps one copy for all users.
+    pub fn builtin(name: &str, bytes: &'static [u8]) -> Result<Self, Exit> {
+        Self::new(name, Bytes::from_static(bytes), Visibility::Public)
+    }
+
     pub fn read(path: &Path, visibility: Visibility) -> Result<Self, Exit> {
         let (shown, mut bytes) = (path.display(), Vec::new());
         let build = "`cargo build --release --target wasm32-wasip1` puts a .wasm file in target/wasm32-wasip1/release";

@@ -18,6 +18,7 @@ mod outcome;
 mod queues;
 mod run;
 mod signals;
+mod sql;
 mod subject;
 mod ui;
 mod yarn;
@@ -37,6 +38,7 @@ use self::help::example;
 const EXAMPLES: &str = "\
 Examples:
   nmhost example pi                        # runs a job on this machine
+  nmhost sql -e \"SELECT * FROM 'a.csv'\"    # queries a file
   nmhost new job                           # starts one of your own
   nmhost --sandbox --nodes 3 --export .    # runs a test cluster
   nmhost submit --deploy-mode cluster --dir . job.wasm input.txt
@@ -75,8 +77,16 @@ struct Sandbox {
 #[derive(Subcommand)]
 enum Command {
     /// Make a crate for a job, or bring its SDK up to date
-    #[command(after_help = example("nmhost new wordcount\nnmhost new --update"))]
+    #[command(after_help = example("nmhost new wordcount\nnmhost new --sql report\nnmhost new --update"))]
     New(new::Options),
+    /// Run SQL, at a prompt or from a script
+    #[command(after_help = example(
+        "nmhost sql\n\
+         nmhost sql -e \"SELECT town, sum(price) FROM 'sales.csv' GROUP BY town\" --format csv\n\
+         nmhost sql --deploy-mode cluster --dir-rw /data -f nightly.sql"
+    ))]
+    #[command(mut_arg("class", |option| option.hide(true)))]
+    Sql(sql::Options),
     /// Run a job
     #[command(after_help = example("nmhost submit --deploy-mode cluster --dir data job.wasm data/input.txt"))]
     Submit(run::Submit),
@@ -134,7 +144,8 @@ enum Command {
     },
 }
 
-pub fn main() -> ExitCode {
+/// `sql_module` is the driver of `nmhost sql`, if the binary embeds it.
+pub fn main(sql_module: Option<&'static [u8]>) -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|command| command == COMPILER_COMMAND) {
         nmhost_runtime::compiler_main();
     }
@@ -150,24 +161,25 @@ pub fn main() -> ExitCode {
     let files = getrlimit(Resource::Nofile);
     // If the limit cannot be raised, guests can just open fewer files.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    outcome::exit_code(block_on(arguments))
+    outcome::exit_code(block_on(arguments, sql_module))
 }
 
-fn block_on(arguments: Arguments) -> Result<()> {
+fn block_on(arguments: Arguments, sql_module: Option<&'static [u8]>) -> Result<()> {
     // Guests have their own threads, one for each core. Tokio's threads only move bytes, so fewer are enough.
     let workers = (machine::cores() as usize).div_ceil(2);
     let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let result = tokio.block_on(execute(arguments));
+    let result = tokio.block_on(execute(arguments, sql_module));
     // A read of stdin may never return.
     tokio.shutdown_background();
     result
 }
 
-async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
+async fn execute(Arguments { command, sandbox }: Arguments, sql_module: Option<&'static [u8]>) -> Result<()> {
     match command {
         None => daemon::serve(sandbox.daemon, Some(sandbox.node), sandbox.rm, None).await,
         Some(Command::Rm { daemon, rm, standby }) => daemon::serve(daemon, None, rm, Some(*standby)).await,
         Some(Command::New(options)) => options.run(),
+        Some(Command::Sql(options)) => options.run(sql_module).await,
         Some(Command::Submit(submit)) => submit.run().await,
         Some(Command::Example(example)) => example.run().await,
         Some(Command::Shell(shell)) => shell.run().await,

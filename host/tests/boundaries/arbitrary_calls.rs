@@ -82,7 +82,7 @@ impl Script {
             2 => Call::Record(self.bytes()),
             3 => Call::Wait { timeout_micros: Some(self.random.random_range(0..1000)) },
             4 => Call::Close(self.handle()),
-            5 => Call::Connect(self.pick(&[Address::Master, Address::ResourceManager])),
+            5 => Call::Connect(self.pick(&[Address::Master, Address::ResourceManager, Address::Submitter])),
             6 => Call::Connect(
                 self.pick(&[Address::Node(node.clone()), Address::Container { container, node }]),
             ),
@@ -179,6 +179,7 @@ impl Script {
         // The driver's only event is the end of its task, so the task's calls are sure to be made.
         let one_task =
             [Call::Snapshot, Call::Fork(fork)].map(|call| self.send(&wire::encode(&call))).concat() + &wait;
+        let connect = self.send(&wire::encode(&Call::Connect(Address::Submitter)));
         let (master, driver, task) = (self.steps(), self.steps(), self.steps());
         let data = self.data.iter().fold(String::new(), |mut text, byte| {
             write!(text, "\\{byte:02x}").unwrap();
@@ -194,7 +195,7 @@ impl Script {
             (memory (export "memory") 32)
             (data (i32.const 0) "{data}")
             (func (export "nmhost_master") {master} (loop {wait} (br 0)))
-            (func (export "_start") {one_task} {driver} (call $exit (i32.const 42)))
+            (func (export "_start") {one_task} {connect} {driver} (call $exit (i32.const 42)))
             (func (export "nmhost_task") (param i32 i32) {task}))"#
         );
         wat::parse_str(text).unwrap()
@@ -213,10 +214,15 @@ fn no_series_of_calls_panics_the_host() {
 
         let mut submit = Command::new(env!("CARGO_BIN_EXE_nmhost"));
         submit.current_dir(&granted).env("NMHOST_COMPILE_CACHE", dir.path().join("compiled"));
-        submit.args(["submit", "--master", "local", "--timeout", "60s", "--dir-rw", ".", "../job.wasm"]);
+        // Every third driver has a session, on which a message that is no response ends the command.
+        let has_session = seed % 3 == 0;
+        submit.arg(if has_session { "sql" } else { "submit" }).env("NMHOST_SQL_MODULE", "../job.wasm");
+        submit.args(["--master", "local", "--timeout", "60s", "--dir-rw", "."]);
+        submit.arg(if has_session { "-eSELECT 1" } else { "../job.wasm" });
         let output = submit.output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
-        assert!(!said.contains("panicked") && output.status.code() == Some(42), "seed {seed}: {said}");
+        let has_ended = output.status.code() == Some(42) || has_session && said.contains("does not fit");
+        assert!(!said.contains("panicked") && has_ended, "seed {seed}: {said}");
         assert!(!dir.path().join("out").exists(), "seed {seed} wrote outside its grant");
     }
 }

@@ -2,3 +2,4 @@
 
 mod arbitrary_calls;
 mod authorization;
+mod session;

@@ -8,7 +8,7 @@ mod lines;
 mod written;
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use nmhost_protocol::{ApplicationId, Exit};
@@ -74,14 +74,15 @@ impl Client {
     }
 
     async fn show_progress(&self, id: ApplicationId, console: &Console, history: &mut History) -> Infallible {
-        let (began, mut said) = (Instant::now(), Vec::new());
+        let mut said = Vec::new();
         loop {
+            console.until_busy().await;
             tokio::time::sleep(if console.has_footer() { FRAME } else { BETWEEN_LINES }).await;
             // Ignore errors, since the code that waits for the application reports an unreachable cluster.
             let report = self.catch_up(id, history).await.ok().filter(|report| report.exit.is_none());
+            let Some(elapsed) = console.busy_for() else { continue };
             if console.has_footer() {
-                console
-                    .set_footer(report.map_or(Vec::new(), |it| lines::live(&it, history, began.elapsed())));
+                console.set_footer(report.map_or(Vec::new(), |it| lines::live(&it, history, elapsed)));
             } else {
                 let lines = report.map_or(Vec::new(), |report| lines::plain(&report, history));
                 lines.iter().filter(|line| !said.contains(*line)).for_each(|line| console.say(line));

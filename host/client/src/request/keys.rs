@@ -146,6 +146,9 @@ const KNOWN: &[(Kind, &[&str])] = &[
 /// Key prefixes, each of which is followed by a name of the user's choice.
 const FAMILIES: [&str; 3] = [key::EXECUTOR_ENV, key::MASTER_ENV, key::LIMIT_PREFIX];
 
+/// The SQL engine checks these keys itself.
+const SQL_PREFIX: &str = "spark.sql.";
+
 /// What follows `spark.` in keys that tune the JVM, Hadoop, or parts of Spark that nmhost does not have.
 const IGNORED: &str = "acls. app.id authenticate blacklist. blockManager. broadcast. buffer. checkpoint. cleaner. \
     decommission. deploy. driver.bindAddress driver.blockManager driver.defaultJavaOptions driver.extra driver.host driver.log \
@@ -154,7 +157,7 @@ const IGNORED: &str = "acls. app.id authenticate blacklist. blockManager. broadc
     executor.failuresValidityInterval executor.heartbeat executor.logs executor.memoryOverhead executor.metrics executor.pyspark \
     executor.resource executor.userClassPathFirst extraListeners files. hadoop. history. hive. io. jars kerberos. kryo \
     kubernetes. locality.wait. log. logConf local.dir memory. mesos. metrics. network. plugins port. pyspark. python. r. rdd. \
-    redaction. reducer. rpc. scheduler. security. serializer shuffle. speculation sql. ssl. stage. storage. streaming. \
+    redaction. reducer. rpc. scheduler. security. serializer shuffle. speculation ssl. stage. storage. streaming. \
     submit.pyFiles task.cpus task.reaper task.resource ui. worker. yarn.";
 
 fn known() -> impl Iterator<Item = (Kind, &'static str)> {
@@ -169,7 +172,7 @@ pub fn check(settings: &Settings) -> Result<(Vec<String>, Vec<String>)> {
         let rest = given.strip_prefix("spark.").unwrap_or("");
         if let Some((kind, key)) = known().find(|(_, key)| key == given) {
             check_value(settings, kind, key)?;
-        } else if FAMILIES.iter().any(|family| given.starts_with(family)) {
+        } else if given.starts_with(SQL_PREFIX) || FAMILIES.iter().any(|family| given.starts_with(family)) {
         } else if let Some(meant) = nearest(given) {
             warnings.push(format!("warning: {given} is not a setting; did you mean {meant}?"));
         } else if IGNORED.split(' ').any(|start| rest.starts_with(start)) {
@@ -226,17 +229,11 @@ mod tests {
     #[test]
     fn a_key_is_read_or_ignored_or_nearly_right_or_the_jobs_own() {
         let keys = "spark.executor.memroy spark.executorenv.A executor.cores spark.yarn.queu spark.sql.shuffle.partitions \
-                    spark.executor.extraJavaOptions spark.executor.memoryOverhead spark.executorEnv.B spark.mine.x my.key spark.yarn.queue";
+                    spark.executor.extraJavaOptions spark.executor.memoryOverhead spark.executorEnv.B spark.mine.x my.key spark.yarn.queue \
+                    hive.cli.errors.ignore";
         let (ignored, warnings) =
             check(&Settings(keys.split(' ').map(|key| (key.into(), "1".into())).collect())).unwrap();
-        assert_eq!(
-            ignored,
-            [
-                "spark.executor.extraJavaOptions",
-                "spark.executor.memoryOverhead",
-                "spark.sql.shuffle.partitions"
-            ]
-        );
+        assert_eq!(ignored, ["spark.executor.extraJavaOptions", "spark.executor.memoryOverhead"]);
         let meant = Vec::from_iter(warnings.iter().filter_map(|warning| warning.rsplit(' ').next()));
         assert_eq!(
             meant,

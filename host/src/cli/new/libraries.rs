@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 /// The path and the text of each file, as `build.rs` lists them.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
 const FOLDER: &str = "nmhost";
+/// Only a job that uses SQL gets the files beneath this.
+const SQL_FOLDER: &str = "sdk/sql/";
 const RECORD: &str = "copy.toml";
 const VERSION: u32 = 1;
 
@@ -53,10 +55,15 @@ impl Libraries {
         &self.record.release
     }
 
+    pub fn has_sql(&self) -> bool {
+        self.record.files.keys().any(|path| path.starts_with(SQL_FOLDER))
+    }
+
     /// Updates the copy, and returns how many files changed. If it is interrupted, running it again completes it.
-    pub fn replace(&self, even_edits: bool) -> Result<usize> {
+    pub fn replace(&self, has_sql: bool, even_edits: bool) -> Result<usize> {
+        let files = FILES.iter().filter(|(path, _)| has_sql || !path.starts_with(SQL_FOLDER));
         let mut wanted = BTreeMap::from_iter(self.record.files.keys().map(|path| (path.as_str(), None)));
-        wanted.extend(FILES.iter().map(|(path, text)| (*path, Some(*text))));
+        wanted.extend(files.clone().map(|(path, text)| (*path, Some(*text))));
         let (mut changes, mut edited) = (Vec::new(), Vec::new());
         for (path, text) in wanted {
             let found = match self.dir.read(path) {
@@ -80,7 +87,7 @@ impl Libraries {
             let changed = text.map_or_else(|| self.dir.remove_file(path), |text| self.write(path, text));
             changed.with_context(|| self.cannot("change", path))?;
         }
-        let files = FILES.iter().map(|(path, text)| (path.to_string(), hash(text.as_bytes()))).collect();
+        let files = files.map(|(path, text)| (path.to_string(), hash(text.as_bytes()))).collect();
         let record = toml::to_string(&Record { version: VERSION, release: RELEASE.into(), files })?;
         let record = format!("# Written by `nmhost new`, for `nmhost new --update`.\n{record}");
         self.write(RECORD, &record).with_context(|| self.cannot("write", RECORD))?;

@@ -2,6 +2,7 @@
 
 mod libraries;
 mod overflow_checks;
+mod template;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -13,15 +14,10 @@ use nmhost_common::RELEASE;
 use nmhost_common::paths::shell_word;
 
 use self::libraries::Libraries;
+use self::template::Template;
 use super::outcome::{bad_options, say};
+use super::sql::NOT_BUILT;
 
-const TEMPLATE: [(&str, &str); 5] = [
-    ("Cargo.toml", include_str!("template/manifest.toml")),
-    (".cargo/config.toml", include_str!("template/config.toml")),
-    (".gitignore", "/target\n"),
-    ("src/main.rs", include_str!("template/main.rs")),
-    ("tests/cluster.rs", include_str!("template/cluster.rs")),
-];
 /// Names that a job cannot have: Cargo's own folders, Rust's test library, and the crates that a job comes with.
 const TAKEN: [&str; 10] = [
     "build",
@@ -44,6 +40,9 @@ pub struct Options {
     /// The crate's name, and its module's [default: the folder's]
     #[arg(long, conflicts_with = "update")]
     name: Option<String>,
+    /// Make a job that uses SQL and DataFrames. Its first build takes much longer
+    #[arg(long, conflicts_with = "update")]
+    sql: bool,
     /// Replace the crate's copy of the SDK with this nmhost's, and turn on overflow checks unless the crate sets them
     #[arg(long)]
     update: bool,
@@ -55,27 +54,36 @@ pub struct Options {
 impl Options {
     pub fn run(self) -> Result<()> {
         let dir = self.dir.unwrap_or(".".into());
-        if self.update { update(&dir, self.force) } else { create(&dir, self.name) }.map_err(bad_options)
+        if self.update { update(&dir, self.force) } else { create(&dir, self.name, self.sql) }
+            .map_err(bad_options)
     }
 }
 
-fn create(dir: &Path, name: Option<String>) -> Result<()> {
+fn create(dir: &Path, name: Option<String>, has_sql: bool) -> Result<()> {
+    ensure!(!has_sql || cfg!(feature = "sql"), NOT_BUILT);
+    let files = if has_sql { template::SQL } else { template::RDD };
     let (shown, whole) = (shell_word(&dir.to_string_lossy()), dir.canonicalize().unwrap_or(dir.into()));
     let name = name.unwrap_or_else(|| whole.file_name().unwrap_or_default().to_string_lossy().into());
-    check_name(&name)?;
-    check_unused(dir).with_context(|| format!("cannot make a crate in {shown}"))?;
-    let nmhost = toml::Value::String(own_command()?).to_string();
-    for (path, text) in TEMPLATE {
-        let (path, text) = (dir.join(path), text.replace("{name}", &name).replace("{nmhost}", &nmhost));
+    check_name(&name, has_sql)?;
+    check_unused(dir, files).with_context(|| format!("cannot make a crate in {shown}"))?;
+    let nmhost = own_command()?;
+    for (path, text) in files {
+        let (path, text) = (dir.join(path), template::fill(text, &name, &nmhost));
         let written = fs::create_dir_all(path.parent().unwrap_or(dir)).and_then(|()| fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Libraries::of(dir)?.replace(false)?;
+    Libraries::of(dir)?.replace(has_sql, false)?;
+    let commands = if has_sql {
+        "cargo run --release      runs it in the sandbox, on this machine; the first build takes about 20 minutes
+  cargo test --release     runs its unit test in the sandbox"
+    } else {
+        "cargo run                runs it in the sandbox, on this machine
+  cargo test               runs its unit test in the sandbox
+  cargo test-cluster       runs it on a test cluster of three nodes"
+    };
     say(&format!(
         "made the job {name} in {shown}. After `rustup target add wasm32-wasip1`, try these there:
-  cargo run                runs it in the sandbox, on this machine
-  cargo test               runs its unit test in the sandbox
-  cargo test-cluster       runs it on a test cluster of three nodes
+  {commands}
   cargo build --release    gives target/wasm32-wasip1/release/{name}.wasm, for `nmhost submit`"
     ));
     Ok(())
@@ -87,7 +95,12 @@ fn update(dir: &Path, force: bool) -> Result<()> {
         format!("{} is not in a crate from `nmhost new`; go to one, or name it", start.display())
     })?;
     let (libraries, checks) = (Libraries::of(root)?, overflow_checks::Change::needed_by(root)?);
-    match (libraries.release().to_owned(), libraries.replace(force)?) {
+    let has_sql = libraries.has_sql();
+    ensure!(
+        !has_sql || cfg!(feature = "sql"),
+        "nothing is updated, since the crate uses SQL, and {NOT_BUILT}"
+    );
+    match (libraries.release().to_owned(), libraries.replace(has_sql, force)?) {
         (_, 0) => say(&format!("the SDK in {} is already that of nmhost {RELEASE}", root.display())),
         (before, changed) => say(&format!(
             "the SDK in {} was that of nmhost {before}, and is now that of {RELEASE}; files changed: {changed}",
@@ -105,19 +118,20 @@ fn update(dir: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-fn check_name(name: &str) -> Result<()> {
+fn check_name(name: &str, has_sql: bool) -> Result<()> {
     let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
     ensure!(
         name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(plain) && name.len() <= 64,
         "{name:?} cannot be a crate's name, which is a letter and then up to 63 letters, digits, - and _; \
          give one with --name"
     );
-    ensure!(!TAKEN.contains(&name), "cargo or the SDK uses the name {name}; give another with --name");
+    let is_taken = TAKEN.contains(&name) || has_sql && template::is_sql_package(name);
+    ensure!(!is_taken, "cargo or the SDK uses the name {name}; give another with --name");
     Ok(())
 }
 
 /// Refuses a folder that is not empty. Hidden files, such as a fresh `.git`, are allowed.
-fn check_unused(dir: &Path) -> Result<()> {
+fn check_unused(dir: &Path, files: Template) -> Result<()> {
     let entries = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         entries => entries?,
@@ -125,7 +139,7 @@ fn check_unused(dir: &Path) -> Result<()> {
     ensure!(!Libraries::are_in(dir), "it holds a job already; --update brings that one's SDK up to date");
     for entry in entries {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        if !name.starts_with('.') || TEMPLATE.iter().any(|(path, _)| Path::new(path).starts_with(&name)) {
+        if !name.starts_with('.') || files.iter().any(|(path, _)| Path::new(path).starts_with(&name)) {
             bail!("it holds {name}; choose a folder that is new or empty");
         }
     }

@@ -1,4 +1,4 @@
-//! `nmhost submit`, `nmhost example` and `nmhost shell`
+//! `nmhost submit`, `nmhost example` and `nmhost shell`, and the following of an application, which `nmhost sql` shares.
 
 mod profile;
 
@@ -22,6 +22,8 @@ use super::applications;
 use super::connection::ClusterOption;
 use super::listing::span;
 use super::outcome::{CommandFailed, bad_options, is_cut_short, of_application};
+use super::signals::{CtrlC, interruption_unless_caught};
+use super::sql::Input;
 use crate::BUILTINS;
 
 pub const EXAMPLES_HELP: &str = "\
@@ -41,7 +43,7 @@ Example:
 
 /// The options that only the command line has, since they name files of its machine.
 #[derive(Args)]
-struct LocalOptions {
+pub struct LocalOptions {
     #[command(flatten)]
     cluster: ClusterOption,
     #[command(flatten)]
@@ -124,6 +126,9 @@ struct Run<'a> {
     deadline: Option<Instant>,
     console: Arc<Console>,
     interrupt: CancellationToken,
+    ctrl_c: CtrlC,
+    /// Whether to leave out where the application runs, and that it has succeeded.
+    is_quiet: bool,
 }
 
 async fn run(
@@ -133,20 +138,44 @@ async fn run(
     plan: impl FnOnce(&PlanInputs) -> Result<SubmissionPlan>,
 ) -> Result<()> {
     let began = Instant::now();
-    let machine =
-        LocalEnvironment { options: &local.files, names_a_cluster: local.cluster.named().is_some() };
-    let settings = vec![(settings::PROFILER, local.profile.as_ref().map(|_| "true".into()))];
-    let plan = plan(&PlanInputs { machine: &machine, builtins: &BUILTINS, command, settings })?;
-    local.profile.as_deref().map(profile::check_writable).transpose().map_err(bad_options)?;
+    run_plan(options, local, command, local.plan(command, plan)?, began, None).await
+}
+
+impl LocalOptions {
+    pub fn plan(
+        &self,
+        command: &[OsString],
+        plan: impl FnOnce(&PlanInputs) -> Result<SubmissionPlan>,
+    ) -> Result<SubmissionPlan> {
+        let machine =
+            LocalEnvironment { options: &self.files, names_a_cluster: self.cluster.named().is_some() };
+        let settings = vec![(settings::PROFILER, self.profile.as_ref().map(|_| "true".into()))];
+        let plan = plan(&PlanInputs { machine: &machine, builtins: &BUILTINS, command, settings })?;
+        self.profile.as_deref().map(profile::check_writable).transpose().map_err(bad_options)?;
+        Ok(plan)
+    }
+}
+
+/// Submits the plan, and follows it to its end. `sql` has the statements of `nmhost sql`.
+pub async fn run_plan(
+    options: &RunOptions,
+    local: &LocalOptions,
+    command: &[OsString],
+    plan: SubmissionPlan,
+    began: Instant,
+    sql: Option<Input>,
+) -> Result<()> {
     let deadline = options.timeout.and_then(|timeout| began.checked_add(timeout));
-    let run =
-        Run { local, began, deadline, interrupt: super::signals::interruption()?, console: Console::new() };
+    let is_quiet = matches!((plan.placement, &sql), (Placement::Local { .. }, Some(Input::Script(_))));
+    let ctrl_c = CtrlC::default();
+    let interrupt = interruption_unless_caught(ctrl_c.clone())?;
+    let run = Run { local, began, deadline, interrupt, ctrl_c, is_quiet, console: Console::new() };
     let ran = match plan.placement {
-        Placement::Local { cores } => run.on_local_master(plan, cores).await,
-        Placement::Cluster { .. } => run.on_cluster(plan).await,
+        Placement::Local { cores } => run.on_local_master(plan, cores, sql).await,
+        Placement::Cluster { .. } => run.on_cluster(plan, sql).await,
     };
     let Run { console, interrupt, .. } = run;
-    if let Some(option) = ran.is_err().then(|| misplaced_option(&command[1..])).flatten() {
+    if let Some(option) = ran.is_err().then(|| misplaced_option(command.get(1..)?)).flatten() {
         console.say(&format!(
             "note: --{option} went to the job, since nmhost's own options must come before it"
         ));
@@ -184,20 +213,22 @@ fn misplaced_option(args: &[OsString]) -> Option<&str> {
 }
 
 impl Run<'_> {
-    async fn on_local_master(&self, plan: SubmissionPlan, cores: u32) -> Result<()> {
+    async fn on_local_master(&self, plan: SubmissionPlan, cores: u32, sql: Option<Input>) -> Result<()> {
         let console = &self.console;
         let (package, warnings) = plan.package(None).map_err(bad_options)?;
         let cores = local_cores(&package.spec, cores);
-        console.say(&format!("running on this machine, with master local[{cores}]"));
+        if !self.is_quiet {
+            console.say(&format!("running on this machine, with master local[{cores}]"));
+        }
         warnings.iter().for_each(|warning| console.say(warning));
         nmhost_storage::Exports::of(&package.spec).map_err(bad_options)?;
         let (cluster, client) = LocalCluster::start(&package.spec, cores).await?;
-        let ran = self.submit_and_follow(&client, &package, Some(&cluster)).await;
+        let ran = self.submit_and_follow(&client, &package, Some(&cluster), sql).await;
         cluster.shut_down().await;
         ran
     }
 
-    async fn on_cluster(&self, plan: SubmissionPlan) -> Result<()> {
+    async fn on_cluster(&self, plan: SubmissionPlan, sql: Option<Input>) -> Result<()> {
         let Self { console, interrupt, .. } = self;
         let client = self.local.cluster.connect().await?;
         console.say(&format!("running on the cluster at {}, in {} mode", client.address, plan.deploy_mode()));
@@ -205,7 +236,7 @@ impl Run<'_> {
             let room = unless_interrupted(interrupt, client.ask(&plan.headroom_request())).await?;
             let (package, warnings) = plan.package(Some(room)).map_err(bad_options)?;
             warnings.iter().for_each(|warning| console.say(warning));
-            self.submit_and_follow(&client, &package, None).await
+            self.submit_and_follow(&client, &package, None, sql).await
         };
         let ran = run.await;
         client.close().await;
@@ -217,6 +248,7 @@ impl Run<'_> {
         client: &Client,
         package: &Package,
         local: Option<&LocalCluster>,
+        sql: Option<Input>,
     ) -> Result<()> {
         let Self { console, interrupt, began, .. } = self;
         let runtime = || local.map_or_else(own_runtime, |cluster| Ok(cluster.runtime.clone()));
@@ -236,7 +268,12 @@ impl Run<'_> {
             console.say(&format!("{done} {id}"));
             console.say(&link());
         }
-        let end = submitted.wait(console, interrupt);
+        let end = async {
+            match sql {
+                Some(input) => input.run(submitted, console, interrupt, &self.ctrl_c).await,
+                None => submitted.wait(console, interrupt).await,
+            }
+        };
         let exit = tokio::select! {
             exit = client.showing_progress(id, console, interrupt, end) => exit?,
             never = client.watch_for_stall(id, console, self.deadline) => match never {},
@@ -249,7 +286,9 @@ impl Run<'_> {
             }
         }
         of_application(id, exit)?;
-        console.say(&format!("{id} succeeded in {}", span(began.elapsed().as_millis() as u64)));
+        if !self.is_quiet {
+            console.say(&format!("{id} succeeded in {}", span(began.elapsed().as_millis() as u64)));
+        }
         Ok(())
     }
 }
