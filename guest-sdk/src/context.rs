@@ -69,6 +69,10 @@ impl SparkContext {
         self.parallelism as usize
     }
 
+    pub(crate) fn settings(&self) -> &settings::Settings {
+        &self.settings
+    }
+
     pub(crate) fn task_memory(&self) -> u64 {
         self.task_memory
     }

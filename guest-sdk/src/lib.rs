@@ -30,6 +30,8 @@ mod codec;
 mod context;
 mod data;
 mod driver;
+#[doc(hidden)]
+pub mod engine;
 mod error;
 mod executor;
 #[cfg(target_family = "wasm")]

@@ -1,6 +1,6 @@
 //! The driver's connection to its master, with all the state that it must resend if it reconnects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use nmhost_protocol::abi::{Address, ErrorKind, Event, Handle, HostError, Operation};
@@ -32,6 +32,8 @@ pub struct MasterConnection<H> {
     /// How often this driver has saved to each folder.
     published: BTreeMap<String, u32>,
     pub jobs: BTreeMap<RddId, SubmittedJob>,
+    /// What has arrived on the driver's only other channel, that of a session.
+    pub session_events: VecDeque<Event>,
 }
 
 /// A job that the driver has submitted, and the results that have arrived for it.
@@ -63,6 +65,7 @@ impl<H: Host> MasterConnection<H> {
             pins_nodes: false,
             published: BTreeMap::new(),
             jobs,
+            session_events: VecDeque::new(),
         };
         connection.send(&FromDriver::Start)?;
         Ok(connection)
@@ -123,6 +126,10 @@ impl<H: Host> MasterConnection<H> {
         self.send(&FromDriver::PinNodes)
     }
 
+    pub fn record(&self, event: nmhost_protocol::events::Event) -> Result<()> {
+        self.send(&FromDriver::Record(event))
+    }
+
     fn define(&self, stages: &[StagePlan]) -> Result<()> {
         stages.chunks(1024).try_for_each(|stages| self.send(&FromDriver::Define(stages.into())))
     }
@@ -147,10 +154,16 @@ impl<H: Host> MasterConnection<H> {
                     self.handle_message(message, accumulators);
                 }
                 Event::Closed { channel, error } if channel == self.master => self.handle_closed(error),
-                _ => {}
+                event => self.keep_for_session(event),
             }
         }
         Ok(())
+    }
+
+    fn keep_for_session(&mut self, event: Event) {
+        if let Event::Message { .. } | Event::Closed { .. } = event {
+            self.session_events.push_back(event);
+        }
     }
 
     fn handle_closed(&mut self, error: Option<String>) {
@@ -164,7 +177,7 @@ impl<H: Host> MasterConnection<H> {
     /// The host waits for a master, the same one or its successor, and refuses the connection once it has given up.
     fn reconnect(&mut self) -> Result<()> {
         if !std::mem::take(&mut self.has_received) {
-            self.host.wait(Some(RECONNECT_DELAY))?;
+            self.host.wait(Some(RECONNECT_DELAY))?.into_iter().for_each(|event| self.keep_for_session(event));
         }
         self.master = self.host.connect(Address::Master)?;
         self.send(&FromDriver::Start)?;

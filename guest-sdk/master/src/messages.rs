@@ -39,6 +39,8 @@ pub enum FromDriver {
     Forget(Vec<RddId>),
     /// The driver will keep blocks that the master does not know of, so no node may be given up for a drain.
     PinNodes,
+    /// For the event log.
+    Record(nmhost_protocol::events::Event),
 }
 
 /// For each partition of a stage, the checksum of the block that it last made.
@@ -55,6 +57,8 @@ pub struct JobPlan {
     /// For a save that the event log shows, how many to its path the driver has completed before.
     pub save_ordinal: Option<u32>,
     pub max_result_bytes: u64,
+    /// The job only has earlier stages run, and the user sees nothing of them. So they may still come out differently.
+    pub only_prepares: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

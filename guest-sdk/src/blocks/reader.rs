@@ -1,6 +1,7 @@
 //! Reads frames and records from blocks.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use nmhost_protocol::abi::{BlockId, CHUNK, ErrorKind, FileInfo, Handle, HostError};
 
@@ -88,8 +89,20 @@ impl<T> BlockReader<T> {
 
     /// Like [`open`](Self::open), but also adds the fetched bytes to the shuffle metrics.
     pub fn open_shuffle(blocks: Vec<BlockId>, section: u32) -> Self {
+        let all = 0..blocks.len() as u32;
+        Self::open_some_of_shuffle(blocks, all, section)
+    }
+
+    pub fn open_some_of_shuffle(mut blocks: Vec<BlockId>, maps: Range<u32>, section: u32) -> Self {
         let local = task::with(|task| blocks.iter().map(|block| block.0 == task.properties.node).collect());
+        blocks.truncate(maps.end as usize);
+        blocks.drain(..maps.start as usize);
         Self { local, ..Self::open(blocks, section) }
+    }
+
+    /// The next frame's bytes, undecoded.
+    pub fn next_frame(&mut self) -> Option<&[u8]> {
+        advance(&mut self.frames, &self.local).map(|()| self.frames.records())
     }
 }
 

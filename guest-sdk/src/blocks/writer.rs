@@ -23,6 +23,9 @@ pub struct BlockWriter {
 }
 
 impl BlockWriter {
+    /// A result that is shorter travels in the task's report.
+    pub const MAX_INLINE: usize = MAX_FRAME;
+
     pub fn new(sections: u32) -> Self {
         let frame = (memory::total() / 16 / sections.max(1) as usize).clamp(MIN_FRAME, MAX_FRAME);
         Self {
@@ -60,6 +63,20 @@ impl BlockWriter {
         }
     }
 
+    /// Writes bytes as a frame of their own, at once. Their section needs no buffer, so it may be any.
+    pub fn write_frame(&mut self, section: u32, bytes: &[u8]) {
+        let handle = self.handle();
+        for piece in [&header(bytes.len()), bytes] {
+            sys::write(handle, section, piece).unwrap_or_else(fail_on);
+        }
+    }
+
+    /// A result of at most one frame, without a block.
+    pub fn inline(frame: Option<&[u8]>) -> Records {
+        let inline = frame.map(|frame| [&header(frame.len()), frame].concat()).unwrap_or_default();
+        Records { count: 0, inline: inline.into(), block: None }
+    }
+
     /// How many bytes have been sent to the host.
     #[inline]
     pub fn written(&self) -> u64 {
@@ -93,12 +110,16 @@ impl BlockWriter {
         let Some(length) = self.sections[section as usize].len().checked_sub(FRAME_HEADER) else { return };
         let handle = self.handle();
         let bytes = &mut self.sections[section as usize];
-        bytes[..4].copy_from_slice(&(length as u32).to_le_bytes());
-        bytes[4..FRAME_HEADER].copy_from_slice(&task::with(|task| task.description.partition).to_le_bytes());
+        bytes[..FRAME_HEADER].copy_from_slice(&header(length));
         sys::write(handle, section, bytes).unwrap_or_else(fail_on);
         self.written += bytes.len() as u64;
         self.longest_frame = self.longest_frame.max(length);
         bytes.clear();
         bytes.shrink_to(4 * self.frame);
     }
+}
+
+fn header(length: usize) -> [u8; FRAME_HEADER] {
+    let partition = task::with(|task| task.description.partition);
+    (u64::from(partition) << 32 | length as u64).to_le_bytes()
 }

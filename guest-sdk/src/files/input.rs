@@ -42,10 +42,10 @@ pub struct Input {
     paths: Vec<PathBuf>,
     partitions: Option<usize>,
     filters: Vec<PartitionFilter>,
-    options: ReadOptions,
+    pub(super) options: ReadOptions,
     skips_empty_files: bool,
     /// The error from an invalid option, which is reported when the files are listed.
-    defect: Option<String>,
+    pub(super) defect: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -58,6 +58,8 @@ pub struct ReadOptions {
     pub quote: Option<Option<u8>>,
     pub escape: Option<u8>,
     pub header: Option<bool>,
+    /// Whether the first rows show where the table starts, since no record type does.
+    pub detects_table: bool,
     pub decimal_mark: Option<u8>,
     pub nulls: Vec<String>,
     pub max_record_size: u64,
@@ -271,7 +273,7 @@ impl SparkContext {
             Ok(splits) => splits,
             Err(why) => return Rdd::failing(operator, &[], why),
         };
-        let input_paths = splits.input_paths();
+        let input_paths = super::splits::input_paths(&splits.files);
         let mut rdd = Rdd::new(operator, splits.partitions, Vec::new(), move |partition| {
             origin::track();
             let read = read.clone();

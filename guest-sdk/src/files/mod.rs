@@ -31,6 +31,7 @@ mod source;
 mod splits;
 mod text;
 mod tokens;
+pub mod untyped;
 
 pub use self::bad_records::BadRecord;
 pub use self::compression::Compression;

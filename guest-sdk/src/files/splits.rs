@@ -24,7 +24,7 @@ const MAX_SPLIT: u64 = 32 * MIB;
 const MAX_INPUT_PATHS: usize = 256;
 
 pub struct InputSplits {
-    files: Vec<FileInfo>,
+    pub files: Vec<FileInfo>,
     ends: Vec<u64>,
     options: Arc<ReadOptions>,
     pub partitions: u64,
@@ -81,15 +81,15 @@ impl InputSplits {
         });
         splits.collect()
     }
+}
 
-    /// The paths of the input files, or of their folders if there are too many files.
-    pub fn input_paths(&self) -> Vec<String> {
-        let input_paths = self.files.iter().map(|file| match file.path.rfind('/') {
-            Some(slash) if self.files.len() > MAX_INPUT_PATHS => &file.path[..slash.max(1)],
-            _ => &file.path,
-        });
-        BTreeSet::from_iter(input_paths).into_iter().map(String::from).collect()
-    }
+/// The paths of the input files, or of their folders if there are too many files.
+pub fn input_paths(files: &[FileInfo]) -> Vec<String> {
+    let input_paths = files.iter().map(|file| match file.path.rfind('/') {
+        Some(slash) if files.len() > MAX_INPUT_PATHS => &file.path[..slash.max(1)],
+        _ => &file.path,
+    });
+    BTreeSet::from_iter(input_paths).into_iter().map(String::from).collect()
 }
 
 impl FileSplit {

@@ -42,13 +42,8 @@ impl<'a, T: Data> Rdd<'a, T> {
         // With no partitions there is still one job, which reports a missing input.
         let results = (0..partitions.end.max(1)).map_while(move |partition| {
             let partitions = partition..partitions.end.min(partition + 1);
-            let action = (!failed).then(|| Action {
-                last: last.again(),
-                partitions,
-                output: None,
-                save_ordinal: None,
-                max_result_bytes,
-            })?;
+            let action =
+                (!failed).then(|| Action { max_result_bytes, ..Action::new(last.again(), partitions) })?;
             let result = action.submit().and_then(|job| job.wait::<T>());
             failed = result.is_err();
             Some(result)

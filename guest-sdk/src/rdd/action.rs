@@ -66,12 +66,6 @@ impl<'a, T: 'a> Rdd<'a, T> {
         let last = RddNode::sink(operator, vec![self.dependency(Dependency::Same)], move |partition| {
             work(partition, rdd.items(partition))
         });
-        Action {
-            last,
-            partitions: 0..self.node.partitions,
-            output: None,
-            save_ordinal: None,
-            max_result_bytes: u64::MAX,
-        }
+        Action::new(last, 0..self.node.partitions)
     }
 }

@@ -25,6 +25,8 @@ pub struct RddNode<'a> {
     /// The files that it reads, or their folders. No job may overwrite them.
     pub reads: Vec<String>,
     pub profile: Profile,
+    /// The name of a stage that ends in this node, in place of an operator and a place.
+    pub label: Option<Arc<str>>,
     operator: &'static str,
     site: &'static Location<'static>,
     /// The node itself, or the one that it [repeats](Self::again). Accumulators count by this, and random bytes
@@ -82,6 +84,7 @@ impl<'a> RddNode<'a> {
             error,
             reads: Vec::new(),
             profile: Profile::default(),
+            label: None,
             operator,
             site,
             origin: id,
@@ -104,8 +107,9 @@ impl<'a> RddNode<'a> {
         parents: Parents<'a>,
         work: impl Fn(u32) -> TaskOutput + Send + Sync + 'a,
     ) -> Arc<Self> {
-        let partitions = parents[0].0.partitions;
-        let node = Self::new(operator, partitions.into(), parents, Arc::new(work));
+        let (partitions, label) = (parents[0].0.partitions, parents[0].0.label.clone());
+        let mut node = Self::new(operator, partitions.into(), parents, Arc::new(work));
+        node.label = label;
         node.set_stored(true);
         Arc::new(node)
     }
@@ -118,6 +122,7 @@ impl<'a> RddNode<'a> {
             parents,
             error,
             reads: Vec::new(),
+            label: self.label.clone(),
             work,
             stored: AtomicBool::new(true),
             ..*self
@@ -131,7 +136,10 @@ impl<'a> RddNode<'a> {
 
     /// The operator, and where it was called.
     pub fn name(&self) -> String {
-        format!("{} at {}:{}", self.operator, self.site.file(), self.site.line())
+        match &self.label {
+            Some(label) => label.to_string(),
+            None => format!("{} at {}:{}", self.operator, self.site.file(), self.site.line()),
+        }
     }
 
     /// Decides the random bytes of this stage's tasks. Each action ends in a new stage, so it gets new bytes, while

@@ -24,6 +24,7 @@ pub struct Job {
     results: Batch<(u32, Records)>,
     result_bytes: u64,
     max_result_bytes: u64,
+    only_prepares: bool,
 }
 
 enum Phase {
@@ -63,6 +64,7 @@ impl Scheduler {
             results: Batch::default(),
             result_bytes: 0,
             max_result_bytes: plan.max_result_bytes,
+            only_prepares: plan.only_prepares,
         };
         self.jobs.insert(id, job);
         match plan.output {
@@ -137,7 +139,7 @@ impl Scheduler {
         if let Some(output) = &output {
             job.phase = Phase::Publishing(output.clone());
         }
-        let mut used = vec![id];
+        let mut used = if job.only_prepares { Vec::new() } else { vec![id] };
         while let Some(stage) = used.pop().and_then(|id| self.stages.get_mut(&id)) {
             if !std::mem::replace(&mut stage.delivered, true) {
                 used.extend(&stage.parents);

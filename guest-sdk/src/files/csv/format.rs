@@ -94,6 +94,12 @@ impl CsvFormat {
     }
 }
 
+/// For a save that has only its columns' names.
+pub fn table_columns(names: Vec<String>, has_header: bool, separator: u8) -> TableColumns {
+    let own = untyped(&if has_header { names } else { numbered(names.len()) }, has_header);
+    TableColumns { own: Some(own), read: Arc::new(move |file| read_columns(file, has_header, separator)) }
+}
+
 /// Text does not show a number's width, so only these kinds can conflict.
 fn kind_of(shape: &Shape) -> Option<&'static str> {
     Some(match shape.without_option() {

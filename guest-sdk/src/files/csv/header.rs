@@ -19,7 +19,7 @@ pub struct HeaderSearch<'f> {
     file: &'f InputFile,
     pub lines: Preview<'f>,
     /// The candidate dialects, grouped by separator.
-    candidates: Vec<Vec<Dialect>>,
+    pub candidates: Vec<Vec<Dialect>>,
 }
 
 /// A file's header or first record, and the candidate dialects for the separator that split it.

@@ -30,7 +30,8 @@ pub struct CsvLayout {
     /// Whether `""` also reads as `None`, because the file's writer had no other way to write a null.
     pub quotes_nulls: bool,
     /// How many cells each row has, if that is known.
-    width: Option<usize>,
+    pub width: Option<usize>,
+    keeps_empty_rows: bool,
 }
 
 pub struct Column {
@@ -55,15 +56,20 @@ impl CsvLayout {
         let (options, shape, search) = (&file.options, &record.shape, HeaderSearch::new(file, lines));
         let (lines, has_header) = (search.lines, options.header.unwrap_or(shape.has_names()));
         let in_folders = record.partition_fields(file, &[""; 0]);
-        let Some((top, dialects)) = find_first_row(&search, shape, has_header, &in_folders) else {
+        let first = match options.detects_table {
+            true => search.table_start(file),
+            false => find_first_row(&search, shape, has_header, &in_folders),
+        };
+        let Some((top, dialects)) = first else {
             return (!lines.is_whole_file)
                 .then(|| file.refuse("starts with 64 KiB of empty rows; remove them"));
         };
         if has_header && top.raw.contains(char::REPLACEMENT_CHARACTER) && options.replaced.is_none() {
             require_text(file, lines);
         }
+        // Without a header, a row above the table cannot be told from a damaged record, so it is read and refused.
         let start = if has_header { top.end } else { lines.offset() };
-        let is_ragged = !has_header && matches!(shape, Shape::List(_));
+        let is_ragged = !has_header && !options.detects_table && matches!(shape, Shape::List(_));
         let dialect = choose_dialect(lines.from(start), dialects, (!is_ragged).then_some(top.cells.len()));
         let body = Vec::from_iter(samples(lines.from(start), &[dialect]));
 
@@ -102,15 +108,22 @@ impl CsvLayout {
                 || (has_header && top.is_all_quoted && body.iter().all(|row| row.is_all_quoted)),
             width: match shape {
                 Shape::Struct(_) if !has_header => Some(columns.len()),
+                _ if options.detects_table => Some(width(&top, &body)),
                 _ if has_header && (shape.has_names() || width_of(shape).is_none()) => {
                     Some(width(&top, &body))
                 }
                 _ => width_of(shape),
             },
+            keeps_empty_rows: false,
             header,
             columns,
             partition_fields,
         })
+    }
+
+    /// Makes every row a record but an empty line, with any width, and keeps its spaces and quotes, as Spark does.
+    pub fn read_cells_as_they_are(&mut self) {
+        (self.width, self.is_padded, self.quotes_nulls, self.keeps_empty_rows) = (None, false, false, true);
     }
 
     /// Returns whether a row is a record rather than a blank row. A wrong width or a repeated header is an error.
@@ -132,6 +145,9 @@ impl CsvLayout {
     /// cell is a valid value: `None` for an `Option`, or `""` for text.
     #[cold]
     fn is_empty_record(&self, row: &Row) -> bool {
+        if self.keeps_empty_rows {
+            return !row.raw().trim_ascii().is_empty();
+        }
         let has_value = |column: &Column| {
             column.shape.is_option()
                 || (column.is_text && row.cells().nth(column.index).is_some_and(|cell| cell.1))

@@ -9,6 +9,7 @@ mod reader;
 mod record;
 mod rows;
 mod sample;
+mod untyped;
 mod writer;
 
 use std::sync::Arc;
@@ -17,7 +18,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::dialect::{quoting_mark, separator};
 use self::format::CsvFormat;
+pub use self::format::table_columns;
 use self::reader::CsvReader;
+pub use self::untyped::{CsvRows, Header};
 
 use super::output::{FileFormat, Save};
 use super::record_type::RecordType;

@@ -18,11 +18,11 @@ use crate::files::splits::FileSplit;
 use crate::task::origin;
 
 pub struct CsvReader {
-    file: InputFile,
+    pub file: InputFile,
     record_type: Arc<RecordType>,
-    layout: CsvLayout,
+    pub layout: CsvLayout,
     rows: Rows<Lines>,
-    row: Row,
+    pub row: Row,
     /// Records that start at or after this offset belong to another partition.
     end: u64,
     /// Whether this is a TSV file whose quotes might be literal text.
@@ -79,7 +79,7 @@ impl CsvReader {
     }
 
     /// Moves to the next well-formed row, and returns its offset.
-    fn next_row(&mut self) -> Option<u64> {
+    pub fn next_row(&mut self) -> Option<u64> {
         loop {
             let Self { file, layout, rows, row, end, .. } = self;
             if file.has_bad_record() {

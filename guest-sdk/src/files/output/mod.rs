@@ -9,7 +9,7 @@ mod save;
 use std::path::{Path, PathBuf};
 
 pub use self::existing::{RowCheck, TableColumns};
-pub use self::part_file::{BUFFER, PartFile};
+pub use self::part_file::{BUFFER, PartFile, PartOptions};
 #[cfg(feature = "parquet")]
 pub use self::partitioned::Chunks;
 pub use self::records::{RowEncoder, RowFormat};

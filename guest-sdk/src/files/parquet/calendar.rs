@@ -62,8 +62,19 @@ impl Calendar {
         }
     }
 
+    /// Rebases a date, or with `is_time` the microseconds of a timestamp.
+    pub fn rebase_number(self, number: i64, is_time: bool) -> std::result::Result<i64, String> {
+        let scalar =
+            if is_time { Scalar::Timestamp(i128::from(number) * 1000) } else { Scalar::Date(number) };
+        match self.rebase(scalar).map_err(|error| error.to_string())? {
+            Scalar::Timestamp(nanos) => Ok((nanos / 1000) as i64),
+            Scalar::Date(days) => Ok(days),
+            _ => Ok(number),
+        }
+    }
+
     /// Converts a date or a time to the same year, month and day in the Gregorian calendar, as Spark does.
-    pub fn rebase(self, scalar: Scalar<'_>) -> Result<Scalar<'_>> {
+    pub(super) fn rebase(self, scalar: Scalar<'_>) -> Result<Scalar<'_>> {
         Ok(match (self, scalar) {
             (Self::Hybrid { .. }, Scalar::Date(days)) => Scalar::Date(gregorian_day(days)?),
             (Self::Hybrid { is_utc }, Scalar::Timestamp(nanos)) => {

@@ -12,6 +12,7 @@ use super::reader::read_metadata;
 use super::schema;
 use super::shred::Shredder;
 use super::writer::{Codec, ParquetWriter};
+use crate::files::input_file::InputFile;
 use crate::files::output::{Chunks, PartFile, RowEncoder, RowFormat, TableColumns};
 use crate::files::record_error::{RecordError, Result};
 use crate::files::shape::Shape;
@@ -43,8 +44,7 @@ impl ParquetFormat {
     }
 
     pub fn columns(&self) -> TableColumns {
-        let read = |file| Some(columns_of(read_metadata(&file).file_metadata().schema()));
-        TableColumns { own: Some(columns_of(&self.schema)), read: Arc::new(read) }
+        table_columns(&self.schema)
     }
 
     pub fn write_all(&self, items: Items<impl Serialize>, file: &mut PartFile) {
@@ -87,6 +87,11 @@ impl RowEncoder for Arc<Shredder> {
     fn encode(&mut self, row: Value, bytes: &mut Vec<u8>) -> Result {
         self.shred(row, &mut RowBytes { shredder: self, bytes })
     }
+}
+
+pub fn table_columns(schema: &Type) -> TableColumns {
+    let read = |file: InputFile| Some(columns_of(read_metadata(&file.info).file_metadata().schema()));
+    TableColumns { own: Some(columns_of(schema)), read: Arc::new(read) }
 }
 
 fn columns_of(schema: &Type) -> Vec<Column> {

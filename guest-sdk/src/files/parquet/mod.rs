@@ -1,5 +1,6 @@
 //! Parquet. The library reads and writes columns, and this module turns them into records and back.
 
+#[allow(missing_docs)]
 mod calendar;
 mod column;
 mod column_buffer;
@@ -7,7 +8,9 @@ mod encoded_rows;
 mod field;
 mod format;
 mod logical;
+#[allow(missing_docs)]
 mod pages;
+#[allow(missing_docs)]
 mod reader;
 mod scalar;
 mod schema;
@@ -20,8 +23,12 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+pub use self::calendar::Calendar;
 use self::format::ParquetFormat;
+pub use self::format::table_columns;
+pub use self::pages::{WindowCursor, WindowedFile};
 use self::reader::ParquetReader;
+pub use self::reader::read_metadata as parquet_metadata;
 use super::output::{FileFormat, Save};
 use super::record_type::RecordType;
 use super::shape::Shape;

@@ -49,7 +49,7 @@ impl WindowedFile {
             let known = known.unwrap_or_default();
             let new = read_range(file, range.start + known.len() as u64..range.end);
             task::with(|task| task.metrics.input_bytes += new.len() as u64);
-            (*offset, *bytes) = (start, [known, &new].concat().into());
+            (*offset, *bytes) = (start, if known.is_empty() { new } else { [known, &new].concat() }.into());
         }
         Ok(bytes.slice((start - *offset) as usize..))
     }

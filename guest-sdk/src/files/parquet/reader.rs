@@ -38,7 +38,7 @@ pub struct ParquetReader {
     batch_len: u64,
 }
 
-pub fn read_metadata(InputFile { info, .. }: &InputFile) -> ParquetMetaData {
+pub fn read_metadata(info: &nmhost_protocol::abi::FileInfo) -> ParquetMetaData {
     ParquetMetaDataReader::new().parse_and_finish(&WindowedFile::new(info.clone(), 0)).unwrap_or_else(
         |error| {
             fail_fatally(format_args!(
@@ -52,7 +52,7 @@ pub fn read_metadata(InputFile { info, .. }: &InputFile) -> ParquetMetaData {
 impl ParquetReader {
     pub fn open(FileSplit { file, range, .. }: FileSplit, record_type: Arc<RecordType>) -> Self {
         let path = &file.info.path;
-        let metadata = read_metadata(&file);
+        let metadata = read_metadata(&file.info);
         origin::open(SplitSource::rows(&file.info));
         let tree = SchemaTree::for_reading(metadata.file_metadata().schema(), &record_type, &file)
             .unwrap_or_else(|error| fail_fatally(format_args!("{path} does not fit the type: {error}")));

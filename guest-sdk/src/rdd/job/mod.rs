@@ -34,6 +34,8 @@ pub struct Action<'a> {
     /// See [`JobPlan::save_ordinal`].
     pub save_ordinal: Option<u32>,
     pub max_result_bytes: u64,
+    /// See [`JobPlan::only_prepares`].
+    pub only_prepares: bool,
 }
 
 /// A job that was submitted to the master. Dropping it cancels it. It must not be leaked: see [`Snapshot`].
@@ -55,6 +57,17 @@ fn failed(last: &RddNode, why: impl std::fmt::Display) -> Error {
 }
 
 impl<'a> Action<'a> {
+    pub fn new(last: Arc<RddNode<'a>>, partitions: Range<u32>) -> Self {
+        Self {
+            last,
+            partitions,
+            output: None,
+            save_ordinal: None,
+            max_result_bytes: u64::MAX,
+            only_prepares: false,
+        }
+    }
+
     pub fn max_result_bytes() -> u64 {
         with(|driver| Ok(driver.defaults.max_result_bytes)).unwrap_or(u64::MAX)
     }
@@ -65,7 +78,7 @@ impl<'a> Action<'a> {
     }
 
     fn try_submit(self) -> Result<RunningJob<'a>> {
-        let Self { last, partitions, output, save_ordinal, max_result_bytes } = self;
+        let Self { last, partitions, output, save_ordinal, max_result_bytes, only_prepares } = self;
         last.error.clone().map_or(Ok(()), Err)?;
         let Plan { last: stage, earlier, stages } =
             with(|driver| plan(&last, partitions.clone(), &driver.connection.defined).map_err(Error::new))?;
@@ -81,6 +94,7 @@ impl<'a> Action<'a> {
                 output,
                 save_ordinal,
                 max_result_bytes,
+                only_prepares,
             };
             driver.connection.submit(plan, earlier).map_err(Error::host)
         })?;
@@ -119,25 +133,55 @@ impl RunningJob<'_> {
                     Err(FetchError::Lost(_)) if refetches < MAX_REFETCHES => all.truncate(start),
                     Err(FetchError::Lost(why) | FetchError::Other(why)) => return Err(failed(&last, why)),
                 }
-                let again = Action {
-                    last: last.again(),
-                    partitions: partition..partition + 1,
-                    output: None,
-                    save_ordinal: None,
-                    max_result_bytes: u64::MAX,
-                };
-                let again = again.submit()?.finish()?.0.remove(&partition);
-                free_results(&GuestHost, again.map(|again| std::mem::replace(records, again)));
+                compute_again(&last, partition, records)?;
             }
         }
         Ok(all)
+    }
+
+    /// Gives the frames of all the partitions to `take`, in order, until it returns false.
+    pub fn stream(self, take: &mut dyn FnMut(&[u8]) -> bool) -> Result<bool> {
+        let last = self.snapshot.last_stage().clone();
+        let mut results = self.finish()?;
+        drop(self);
+        for (&partition, records) in &mut results.0 {
+            let mut taken = 0;
+            for refetches in 0.. {
+                let mut seen = 0;
+                let fetched = fetch_frames(records, |frame| {
+                    seen += 1;
+                    let is_repeated = seen <= taken;
+                    taken = taken.max(seen);
+                    Ok(is_repeated || take(frame))
+                });
+                match fetched {
+                    Ok(true) => break,
+                    Ok(false) => return Ok(false),
+                    Err(FetchError::Lost(_)) if refetches < MAX_REFETCHES => {}
+                    Err(FetchError::Lost(why) | FetchError::Other(why)) => return Err(failed(&last, why)),
+                }
+                let checksum = |records: &Records| records.block.as_ref().map(|block| block.checksum);
+                let before = checksum(records);
+                compute_again(&last, partition, records)?;
+                if taken > 0 && checksum(records) != before {
+                    let why = "part of its result was lost after some rows were given, and came out differently \
+                               when computed again; run it again";
+                    return Err(failed(&last, why));
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// Leaves the records where the tasks put them.
     pub fn finish(&self) -> Result<Results> {
         let last = self.snapshot.last_stage();
         let submitted = with(|driver| {
+            let mut is_cancelled = false;
             while driver.connection.is_running(last.id) {
+                if !is_cancelled && !driver.connection.session_events.is_empty() {
+                    is_cancelled = driver.connection.cancel(last.id).map_err(Error::host)?;
+                }
                 driver.poll(None)?;
             }
             driver.connection.jobs.remove(&last.id).ok_or_else(|| Error::new("its cluster has ended"))
@@ -163,20 +207,35 @@ enum FetchError {
     Other(String),
 }
 
+/// Replaces the lost records of one partition.
+fn compute_again(last: &RddNode, partition: u32, records: &mut Records) -> Result<()> {
+    let again = Action::new(last.again(), partition..partition + 1).submit()?.finish()?.0.remove(&partition);
+    free_results(&GuestHost, again.map(|again| std::mem::replace(records, again)));
+    Ok(())
+}
+
 fn fetch_records<T: Data>(
     records: &Records,
     into: &mut Vec<T>,
     budget: &ResultBudget,
 ) -> Result<(), FetchError> {
-    let mut decode = |mut bytes: &[u8]| {
+    let decode = |mut bytes: &[u8]| {
         budget.check(into.len(), bytes.len()).map_err(FetchError::Other)?;
         while !bytes.is_empty() {
             into.push(codec::decode(&mut bytes).map_err(|error| FetchError::Other(error.to_string()))?);
         }
-        Ok(())
+        Ok(true)
     };
+    fetch_frames(records, decode).map(drop)
+}
+
+/// Gives each frame to `take` until it returns false, and returns whether it took all.
+fn fetch_frames(
+    records: &Records,
+    mut take: impl FnMut(&[u8]) -> Result<bool, FetchError>,
+) -> Result<bool, FetchError> {
     let Some(block) = &records.block else {
-        return decode(records.inline.get(FRAME_HEADER..).unwrap_or_default());
+        return records.inline.get(FRAME_HEADER..).map_or(Ok(true), take);
     };
     let fetch_error = |error: nmhost_protocol::abi::HostError| match error.kind {
         ErrorKind::BlockLost | ErrorKind::NodeLost => FetchError::Lost(error.message),
@@ -184,7 +243,9 @@ fn fetch_records<T: Data>(
     };
     let mut frames = FrameReader::open(vec![block.id.clone()], 0).map_err(fetch_error)?;
     while frames.advance().map_err(fetch_error)?.is_some() {
-        decode(frames.records())?;
+        if !take(frames.records())? {
+            return Ok(false);
+        }
     }
-    Ok(())
+    Ok(true)
 }

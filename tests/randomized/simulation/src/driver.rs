@@ -80,6 +80,7 @@ fn submit(connection: &mut MasterConnection<Port>, id: DriverId, program: &Progr
         output: if id.number > 1 { output.map(redo) } else { output },
         save_ordinal: None,
         max_result_bytes: u64::MAX,
+        only_prepares: false,
     };
     connection.submit(plan, earlier.into_values().collect()).expect("it has a master");
 }

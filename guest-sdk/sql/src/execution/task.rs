@@ -1,0 +1,84 @@
+//! Runs a plan inside a task.
+
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::prelude::SessionConfig;
+use futures::StreamExt;
+use nmhost_sdk::engine;
+
+use super::input::TaskNumber;
+use super::spill::SpillBlocks;
+use super::{Batches, Plan};
+use crate::error::{Error, Result};
+
+/// Numbers that are added up over a stage's tasks.
+pub type Counts = Vec<u64>;
+
+pub fn add_counts(mut sum: Counts, more: Counts) -> Counts {
+    sum.resize(sum.len().max(more.len()), 0);
+    sum.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+    sum
+}
+
+/// The batches of one task. After the last, `report` gets the rows and the nanoseconds of each operator.
+pub fn run(
+    plan: &Plan,
+    task: usize,
+    config: &SessionConfig,
+    report: impl FnOnce(Counts) + 'static,
+) -> Batches {
+    start(plan, task, config, report).unwrap_or_else(engine::fail)
+}
+
+fn start(
+    plan: &Plan,
+    task: usize,
+    config: &SessionConfig,
+    report: impl FnOnce(Counts) + 'static,
+) -> Result<Batches> {
+    // Operators count what they keep, and not the copies that they make on the way, or the heap's gaps.
+    let pool = FairSpillPool::new(engine::task_memory() / 5 * 2);
+    let disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Custom(Arc::new(SpillBlocks)));
+    let environment =
+        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk);
+    let config = config.clone().with_extension(Arc::new(TaskNumber(task)));
+    let (scalar, higher_order, aggregate, window) = Default::default();
+    let context = TaskContext::new(
+        None,
+        String::new(),
+        config,
+        scalar,
+        higher_order,
+        aggregate,
+        window,
+        environment.build_arc()?,
+    );
+
+    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("it has no drivers to start");
+    // Natively, tasks are threads that share the driver's plan.
+    let plan = reset_plan_states(plan.clone())?;
+    let mut stream = runtime.block_on(async { plan.execute(0, Arc::new(context)) })?;
+    let mut report = Some(report);
+    Ok(Box::new(std::iter::from_fn(move || {
+        report.as_ref()?;
+        let batch = runtime.block_on(stream.next());
+        if batch.is_none() {
+            let mut counts = Counts::new();
+            count(&plan, &mut counts);
+            report.take()?(counts);
+        }
+        Some(batch?.map_err(Error::from))
+    })))
+}
+
+fn count(plan: &Plan, into: &mut Counts) {
+    let metrics = plan.metrics().unwrap_or_default();
+    // These metrics are `usize`, whose 32 bits hold only four seconds. Longer times are too low by a multiple of that.
+    into.extend([metrics.output_rows(), metrics.elapsed_compute()].map(|count| count.unwrap_or(0) as u64));
+    plan.children().into_iter().for_each(|child| count(child, into));
+}

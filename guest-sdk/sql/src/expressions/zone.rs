@@ -1,0 +1,91 @@
+//! Time zones, and the conversions between instants, local times and dates.
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use datafusion::arrow::array::timezone::Tz;
+
+use crate::error::{Result, error};
+
+pub const MICROS_PER_SECOND: i64 = 1_000_000;
+pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+
+/// `None` is UTC, which needs no lookups.
+#[derive(Clone, Copy, Debug)]
+pub struct Zone(Option<Tz>);
+
+impl Zone {
+    pub const UTC: Self = Self(None);
+
+    /// Takes a region such as `Europe/Paris`, or an offset such as `+01:00` or `UTC+1`.
+    pub fn parse(name: &str) -> Result<Self> {
+        let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+        if matches!(offset, "" | "Z" | "Etc/UTC") && !name.is_empty() {
+            return Ok(Self::UTC);
+        }
+        let spelled = match offset.split_at_checked(1) {
+            Some((sign @ ("+" | "-"), digits)) => match digits.split_once(':') {
+                Some((hours, minutes)) => format!("{sign}{hours:0>2}:{minutes:0>2}"),
+                None => format!("{sign}{digits:0>2}"),
+            },
+            _ => name.into(),
+        };
+        let invalid = |_| {
+            error!(
+                "INVALID_TIMEZONE",
+                "'{name}' is not a time zone; use a region such as Europe/Paris, or an offset such as +01:00"
+            )
+        };
+        spelled.parse().map(|zone| Self(Some(zone))).map_err(invalid)
+    }
+
+    pub fn is_utc(self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The microseconds by which local time is ahead of UTC at an instant.
+    pub fn offset_at(self, instant: i64) -> i64 {
+        let offset = |zone: Tz| {
+            Some(zone.offset_from_utc_datetime(&with_rules(date_time(instant)?)).fix().local_minus_utc())
+        };
+        i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND
+    }
+
+    pub fn to_local(self, instant: i64) -> i64 {
+        instant.saturating_add(self.offset_at(instant))
+    }
+
+    /// As in Java, a time that happens twice is the earlier, and one that is skipped keeps the offset from before.
+    pub fn to_instant(self, local: i64) -> i64 {
+        let offset = |zone: Tz| {
+            let local = with_rules(date_time(local)?);
+            let before =
+                || Some(zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?));
+            Some(zone.offset_from_local_datetime(&local).earliest().or_else(before)?.fix().local_minus_utc())
+        };
+        local.saturating_sub(i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND)
+    }
+}
+
+/// The zones' tables end with 2099, and their rules go on. So a later time is looked up in a year with the same calendar.
+fn with_rules(time: NaiveDateTime) -> NaiveDateTime {
+    use chrono::Datelike;
+    let is_alike = |other: &NaiveDateTime| {
+        other.weekday() == time.weekday() && other.date().leap_year() == time.date().leap_year()
+    };
+    if time.year() < 2100 {
+        time
+    } else {
+        (2070..2099).filter_map(|year| time.with_year(year)).find(is_alike).unwrap_or(time)
+    }
+}
+
+pub fn date_time(micros: i64) -> Option<NaiveDateTime> {
+    DateTime::from_timestamp_micros(micros).map(|time| time.naive_utc())
+}
+
+pub fn date(days: i32) -> Option<NaiveDate> {
+    NaiveDate::from_epoch_days(days)
+}
+
+pub fn day_of(local: i64) -> i32 {
+    local.div_euclid(MICROS_PER_DAY) as i32
+}

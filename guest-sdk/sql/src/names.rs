@@ -1,0 +1,227 @@
+//! What a table's name means: files, a temporary view, or an entry of the catalog, any of which may be cached.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::Ident;
+
+use crate::analysis::{Analyzer, Relation};
+use crate::catalog::{Entry, TableName};
+use crate::error::{Error, Result, bail, error, suggestion};
+use crate::session::SparkSession;
+use crate::syntax;
+use crate::tables::{FileTable, Format, InputTable, Source};
+
+const MAX_VIEW_DEPTH: usize = 32;
+const CATALOG: &str = "spark_catalog";
+/// Spark reads these as formats before a path too.
+const FORMATS: [&str; 9] = ["parquet", "csv", "json", "text", "orc", "avro", "delta", "xml", "binaryfile"];
+
+#[derive(Clone)]
+pub enum TemporaryView {
+    /// It is resolved at each use, so it sees the files and the views of that moment.
+    Query {
+        query: String,
+        columns: Vec<String>,
+        database: String,
+    },
+    Files(Source),
+    Rows(Relation),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CacheKey {
+    Temporary(String),
+    Lasting(TableName),
+}
+
+/// What a name refers to.
+pub enum Named {
+    Path(Source),
+    Temporary(String, TemporaryView),
+    Lasting(TableName, Entry),
+}
+
+impl Named {
+    pub fn cache_key(&self) -> Option<CacheKey> {
+        match self {
+            Self::Path(_) => None,
+            Self::Temporary(name, _) => Some(CacheKey::Temporary(name.clone())),
+            Self::Lasting(name, _) => Some(CacheKey::Lasting(name.clone())),
+        }
+    }
+}
+
+pub fn table_name(parts: &[Ident], current_database: &str) -> Result<TableName> {
+    match &Vec::from_iter(parts.iter().map(|part| part.value.to_lowercase()))[..] {
+        [table] => Ok(TableName { database: current_database.into(), table: table.clone() }),
+        [database, table] => Ok(TableName { database: database.clone(), table: table.clone() }),
+        [catalog, database, table] if catalog == CATALOG => {
+            Ok(TableName { database: database.clone(), table: table.clone() })
+        }
+        other => bail!(
+            "REQUIRES_SINGLE_PART_NAMESPACE",
+            "`{}` is no table's name; write table or database.table, and a path in quotes",
+            other.join(".")
+        ),
+    }
+}
+
+impl SparkSession {
+    pub(crate) fn find(&self, analyzer: &Analyzer, parts: &[Ident]) -> Result<Option<Named>> {
+        match parts {
+            [path] if path.quote_style == Some('\'') => {
+                let unknown = || {
+                    error!(
+                        "UNABLE_TO_INFER_SCHEMA",
+                        "'{0}' has no extension that shows its format; write parquet.`{0}`, or csv, json or text",
+                        path.value
+                    )
+                };
+                return Ok(Some(Named::Path(Source::new(
+                    Format::of_path(&path.value).ok_or_else(unknown)?,
+                    &path.value,
+                    Default::default(),
+                )?)));
+            }
+            [name] if analyzer.sees_temporary_views => {
+                let name = name.value.to_lowercase();
+                if let Some(view) = self.0.views.borrow().get(&name) {
+                    return Ok(Some(Named::Temporary(name, view.clone())));
+                }
+            }
+            _ => {}
+        }
+        let name = table_name(parts, &analyzer.database)?;
+        match (self.catalog().get(&name)?, parts) {
+            (None, [_, path]) if FORMATS.contains(&&*name.database) => Ok(Some(Named::Path(Source::new(
+                Format::named(&name.database)?,
+                &path.value,
+                Default::default(),
+            )?))),
+            (entry, _) => Ok(entry.map(|entry| Named::Lasting(name, entry))),
+        }
+    }
+
+    pub(crate) fn require(&self, analyzer: &Analyzer, parts: &[Ident]) -> Result<Named> {
+        self.find(analyzer, parts)?.ok_or_else(|| self.not_found(analyzer, parts))
+    }
+
+    fn not_found(&self, analyzer: &Analyzer, parts: &[Ident]) -> Error {
+        let spelled = Vec::from_iter(parts.iter().map(|part| &*part.value)).join(".");
+        let database = table_name(parts, &analyzer.database).map(|name| name.database).unwrap_or_default();
+        let lasting = self
+            .catalog()
+            .has_database(&database)
+            .is_ok_and(|it| it)
+            .then(|| self.catalog().tables(&database).ok())
+            .flatten();
+        let known = Vec::from_iter(
+            self.0
+                .views
+                .borrow()
+                .keys()
+                .cloned()
+                .chain(lasting.into_iter().flatten().map(|it| it.0))
+                .chain(analyzer.common_table_names()),
+        );
+        let advice = match Format::of_path(&spelled) {
+            Some(_) => Some(format!("; a file needs single quotes, as in '{spelled}'")),
+            None => suggestion(&parts[parts.len() - 1].value, known.iter().map(String::as_str)),
+        };
+        let span =
+            datafusion::sql::sqlparser::tokenizer::Span::union_iter(parts.iter().map(|part| part.span));
+        error!(
+            "TABLE_OR_VIEW_NOT_FOUND",
+            "there is no table or view `{spelled}`{}",
+            advice.unwrap_or("; SHOW TABLES lists them".into())
+        )
+        .at(span)
+    }
+
+    /// The files of a table, or of a view of files.
+    pub(crate) fn source(&self, named: &Named) -> Result<Option<Source>> {
+        Ok(match named {
+            Named::Path(source) | Named::Temporary(_, TemporaryView::Files(source)) => Some(source.clone()),
+            Named::Lasting(name, Entry::Table(table)) => Some(self.catalog().source(name, table)?),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn table_relation(&self, analyzer: &Analyzer, parts: &[Ident]) -> Result<Relation> {
+        let named = self.require(analyzer, parts)?;
+        let qualifier = match &named {
+            Named::Path(source) if parts.len() == 1 => Vec::from_iter(
+                source.path.rsplit('/').next().and_then(|name| name.split('.').next()).map(String::from),
+            ),
+            Named::Lasting(name, _) => vec![CATALOG.into(), name.database.clone(), name.table.clone()],
+            _ => parts.iter().map(|part| part.value.clone()).collect(),
+        };
+        let cached = named.cache_key().and_then(|key| Some((self.0.caches.borrow().get(&key)?.clone(), key)));
+        let relation = match cached {
+            Some((Some(rows), _)) => rows.renewed()?,
+            Some((None, key)) => {
+                let rows = self.logged(&format!("CACHE TABLE {}", qualifier.join(".")), || {
+                    self.stored(self.uncached(analyzer, named)?)
+                })?;
+                self.0.caches.borrow_mut().insert(key, Some(rows.clone()));
+                rows
+            }
+            None => self.uncached(analyzer, named)?,
+        };
+        self.0.columns_seen.borrow_mut().extend(relation.columns.iter().map(|column| column.name.clone()));
+        Ok(relation.qualified(&qualifier))
+    }
+
+    pub(crate) fn uncached(&self, analyzer: &Analyzer, named: Named) -> Result<Relation> {
+        if let Some(source) = self.source(&named)? {
+            return Relation::scan(
+                source.format.name(),
+                Arc::new(FileTable::open(self.file_context(analyzer.binder), source)?),
+            );
+        }
+        let (name, query, columns, database, is_temporary) = match named {
+            Named::Temporary(_, TemporaryView::Rows(rows)) => return rows.renewed(),
+            Named::Temporary(name, TemporaryView::Query { query, columns, database }) => {
+                (name, query, columns, database, true)
+            }
+            Named::Lasting(name, Entry::View { query, columns, database }) => {
+                (name.table, query, columns, database, false)
+            }
+            _ => bail!(
+                "FAILED_READ_FILE",
+                "the catalog has a database's entry where a table's should be; delete its folder"
+            ),
+        };
+        let mut inner = analyzer.for_view();
+        (inner.database, inner.sees_temporary_views) = (database, is_temporary);
+        if inner.view_depth > MAX_VIEW_DEPTH {
+            bail!(
+                "RECURSIVE_VIEW",
+                "the view `{name}` uses itself, or views that nest over {MAX_VIEW_DEPTH} deep"
+            );
+        }
+        let resolved = syntax::parse(&query, |parser| Ok(parser.parse_query()?))
+            .and_then(|query| inner.query(&query)?.renamed(&columns));
+        resolved.map_err(|error| match error.class() {
+            "RECURSIVE_VIEW" | "CANCELLED" => error.without_place(),
+            class => Error::new(class, format!("in the view `{name}`, {}", error.message())),
+        })
+    }
+
+    /// Computes a relation's rows into blocks. Any that are lost are computed again.
+    pub(crate) fn stored(&self, relation: Relation) -> Result<Relation> {
+        let relation = relation.renewed()?;
+        let stored = self.run(|execution| execution.store(&execution.prepare(&relation.plan)?))?;
+        let input = crate::execution::Input {
+            name: "Cache",
+            ..stored.by_map(self.sizing().scan_tasks(stored.bytes()))
+        };
+        Relation::scan("cache", Arc::new(InputTable(input)))?
+            .renamed(&Vec::from_iter(relation.columns.into_iter().map(|column| column.name)))
+    }
+
+    /// After a change to any table or view, caches are filled again when they are next used.
+    pub(crate) fn invalidate_caches(&self) {
+        self.0.caches.borrow_mut().values_mut().for_each(|rows| *rows = None);
+    }
+}
