@@ -65,7 +65,7 @@ const OF_THE_CLUSTER: &str = "~/info ~/metrics ~/scheduler ~/nodes ~/apps ~/apps
     /ui/applications/ID \
     /metrics /ui/cluster /ui/nodes /ui/queues /ui/applications";
 const FOR_VIEWERS: &str = "~/apps/ID/appattempts /api/v1/applications/ID/jobs /api/v1/applications/ID/environment \
-    /ui/applications/ID/tasks /ui/applications/ID/log /ui/applications/ID/profile";
+    /ui/applications/ID/tasks /ui/applications/ID/queries/0 /ui/applications/ID/log /ui/applications/ID/profile";
 
 fn reads(routes: &str, id: &str) -> Vec<String> {
     routes.split(' ').map(|route| format!("GET {}", route.replace("ID", id))).collect()

@@ -150,6 +150,7 @@ interface Metrics {
 interface Work {
   began: number;
   executors: Record<string, Executor>;
+  queries: { latest: Record<string, Query>; count: number };
   jobs: Record<string, Job>;
   stages: Record<string, Stage>;
   counts: {
@@ -187,7 +188,38 @@ interface Executor {
   totals: Metrics;
 }
 
+interface Query {
+  /** The start of its text. */
+  name: string;
+  started: number;
+  ended: number | null;
+  failure: string | null;
+}
+
+interface QueryDetails {
+  text: string;
+  is_text_cut: boolean;
+  plan: QueryStage[];
+  is_plan_cut: boolean;
+}
+
+interface QueryStage {
+  name: string;
+  tasks: number;
+  /** Each comes before its inputs. */
+  operators: QueryOperator[];
+}
+
+interface QueryOperator {
+  depth: number;
+  name: string;
+  detail: string;
+  rows: number;
+  micros: number;
+}
+
 interface Job {
+  query: number | null;
   name: string;
   snapshot: { bytes: number; changed_bytes: number };
   started: number;
@@ -197,6 +229,7 @@ interface Job {
 
 interface Stage {
   job: number;
+  query: number | null;
   name: string;
   parents: number[];
   tasks: number;

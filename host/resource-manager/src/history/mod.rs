@@ -1,10 +1,11 @@
-//! What an application's event log says: its executors, jobs, stages and tasks. Progress bars, `app status`,
+//! What an application's event log says: its executors, queries, jobs, stages and tasks. Progress bars, `app status`,
 //! REST, metrics and the web UI all read it through here.
 //!
 //! A tenant wrote the log, so every list and text that comes from it is bounded. Times are microseconds
 //! since 1970.
 
 mod outputs;
+mod queries;
 mod reader;
 mod summary;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use nmhost_rpc::messages::{AT_APPLICATIONS_END, BY_ITS_MASTER};
 use serde::Serialize;
 
 pub use self::outputs::{Outputs, Save};
+pub use self::queries::{Queries, Query, QueryDetails};
 
 /// The history of an application's latest attempt. It keeps the latest jobs and stages, and the first tasks.
 #[derive(Default, Serialize)]
@@ -25,6 +27,7 @@ pub struct History {
     /// When the attempt's master began its log.
     pub began: u64,
     pub executors: BTreeMap<u32, Executor>,
+    pub queries: Queries,
     pub jobs: BTreeMap<u32, Job>,
     pub stages: BTreeMap<u32, Stage>,
     /// Task attempts, in the order in which they ended.
@@ -74,6 +77,8 @@ pub struct Executor {
 
 #[derive(Serialize)]
 pub struct Job {
+    /// The SQL statement that it is a part of.
+    pub query: Option<u32>,
     pub name: String,
     pub snapshot: SnapshotSize,
     pub started: u64,
@@ -84,6 +89,7 @@ pub struct Job {
 #[derive(Serialize)]
 pub struct Stage {
     pub job: u32,
+    pub query: Option<u32>,
     pub name: String,
     pub parents: Vec<u32>,
     pub tasks: u32,

@@ -40,7 +40,7 @@ pub(super) struct ReaderState {
 }
 
 impl History {
-    /// Returns a history that counts tasks but does not list them.
+    /// Returns a history that counts tasks but does not list them, and has no queries.
     pub fn without_tasks() -> Self {
         Self { reader_state: ReaderState { skips_tasks: true, ..ReaderState::default() }, ..Self::default() }
     }
@@ -122,8 +122,8 @@ impl History {
             }
             Event::JobStarted { job, name, snapshot } => {
                 self.counts.jobs += 1;
-                let started =
-                    Job { name: cut(&name, MAX_NAME), snapshot, started: at, ended: None, failure: None };
+                let (query, name) = (self.queries.running, cut(&name, MAX_NAME));
+                let started = Job { query, name, snapshot, started: at, ended: None, failure: None };
                 keep_latest(&mut self.jobs, MAX_JOBS, job, started);
             }
             Event::OutputPublished { path, ordinal, rows, files, bytes, partitions, .. } => {
@@ -140,6 +140,7 @@ impl History {
                 self.counts.stages += 1;
                 let started = Stage {
                     job,
+                    query: self.jobs.get(&job).and_then(|job| job.query),
                     name: cut(&name, MAX_NAME),
                     parents: parents[..parents.len().min(MAX_PARENTS)].into(),
                     tasks,
@@ -187,6 +188,13 @@ impl History {
                     let wanted = durations.into_iter().filter(|_| !self.reader_state.skips_tasks);
                     wanted.for_each(|(bucket, count)| stage.count_durations(bucket, count));
                 }
+            }
+            Event::QueryStarted { query, text } if !self.reader_state.skips_tasks => {
+                self.queries.start(query, at, &text)
+            }
+            Event::QueryEnded { query, failure, stages } if !self.reader_state.skips_tasks => {
+                let failure = failure.map(|text| self.reader_state.failure(&text));
+                self.queries.end(query, at, failure, &stages);
             }
             Event::LogCut => self.is_cut = true,
             Event::TaskEnded(task) => self.task_ended(at, task),

@@ -1,10 +1,11 @@
 //! Tests of reading an event log into a history.
 
-use nmhost_protocol::events::{self, Event, Record, SnapshotSize, TaskMetrics};
+use nmhost_protocol::events::{self, Event, QueryOperator, QueryStage, Record, SnapshotSize, TaskMetrics};
 use nmhost_protocol::{NodeId, wire};
 
 use super::History;
 use super::outputs::MAX_SAVES;
+use super::queries::{MAX_BYTES, MAX_PLAN_ITEMS, MAX_QUERIES, MAX_TEXT};
 use super::reader::{MAX_JOBS, MAX_NAME, MAX_PATH, MAX_RUNNING};
 
 fn log(events: impl IntoIterator<Item = Event>) -> Vec<u8> {
@@ -131,4 +132,56 @@ fn what_is_kept_of_a_log_is_bounded() {
     history.feed(&u32::MAX.to_le_bytes());
     history.feed(&one_stage());
     assert!(history.stages.is_empty());
+}
+
+fn query(query: u32, text: &str, operators: usize) -> [Event; 2] {
+    let operator =
+        QueryOperator { depth: 0, name: "Scan".into(), detail: "a.csv".into(), rows: 7, micros: 1 };
+    let stage = QueryStage { name: "scan".into(), tasks: 1, operators: vec![operator; operators] };
+    [
+        Event::QueryStarted { query, text: text.into() },
+        Event::QueryEnded { query, failure: None, stages: vec![stage; 2] },
+    ]
+}
+
+#[test]
+fn a_query_has_the_jobs_that_start_while_it_runs() {
+    let (mut history, [started, ended]) = (History::default(), query(4, "\nSELECT\n  1", 1));
+    let stage =
+        |job| Event::StageStarted { job, stage: job, name: "scan".into(), tasks: 1, parents: Vec::new() };
+    history.feed(&log([
+        job(0, "before"),
+        started,
+        job(1, "its own"),
+        stage(0),
+        stage(1),
+        ended,
+        job(2, "after"),
+    ]));
+    assert_eq!(Vec::from_iter(history.jobs.values().map(|job| job.query)), [None, Some(4), None]);
+    assert_eq!(Vec::from_iter(history.stages.values().map(|stage| stage.query)), [None, Some(4)]);
+    let kept = &history.queries.latest[&4];
+    assert_eq!((&*kept.name, &*kept.details.text, kept.ended), ("SELECT 1", "SELECT\n  1", Some(6)));
+    assert_eq!((kept.details.plan[1].operators[0].rows, kept.details.is_plan_cut), (7, false));
+}
+
+#[test]
+fn what_is_kept_of_queries_is_bounded() {
+    let mut history = History::default();
+    history.feed(&log((0..2 * MAX_QUERIES as u32).flat_map(|number| query(number, "SELECT 1", 1))));
+    assert_eq!((history.queries.latest.len(), history.queries.count), (MAX_QUERIES, 2 * MAX_QUERIES as u64));
+
+    let long = "é".repeat(MAX_TEXT);
+    (5000..5200).for_each(|number| history.feed(&log(query(number, &long, 1))));
+    assert!((100..=MAX_BYTES / MAX_TEXT).contains(&history.queries.latest.len()));
+
+    // A number that is used again takes no more room.
+    (0..200).for_each(|_| history.feed(&log(query(5199, &long, 1))));
+    history.feed(&log(query(5199, &long, MAX_PLAN_ITEMS)));
+    let kept = &history.queries.latest[&5199].details;
+    assert!(history.queries.latest.len() >= 100 && kept.is_text_cut && kept.is_plan_cut);
+    assert_eq!(
+        (kept.text.len(), kept.plan.len(), kept.plan[0].operators.len()),
+        (MAX_TEXT, 1, MAX_PLAN_ITEMS - 1)
+    );
 }

@@ -148,3 +148,16 @@ pub async fn tasks(
     };
     web.answer_from_history(&who, parse(&id)?, page).await
 }
+
+/// Returns a query's text and plan, or null if it is not kept.
+pub async fn query(
+    User(who): User,
+    State(web): State<Shared>,
+    Path((id, number)): Path<(String, String)>,
+) -> Reply {
+    let number = number.parse::<u32>().ok();
+    let details = move |_: &ApplicationView, history: &History| {
+        Ok(json!(number.and_then(|number| history.queries.latest.get(&number)).map(|query| &query.details)))
+    };
+    web.answer_from_history(&who, parse(&id)?, details).await
+}

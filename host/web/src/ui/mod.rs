@@ -45,6 +45,8 @@ const ASSETS: &[(&str, &str)] = assets![
     "pages/application/logs.js",
     "pages/application/overview.js",
     "pages/application/profile.js",
+    "pages/application/queries.js",
+    "pages/application/query.js",
     "pages/application/settings.js",
     "pages/application/stage.js",
 ];
@@ -63,6 +65,7 @@ pub fn routes() -> Router<Shared> {
         .route("/ui/applications", get(data::applications))
         .route("/ui/applications/{id}", get(data::application))
         .route("/ui/applications/{id}/tasks", get(data::tasks))
+        .route("/ui/applications/{id}/queries/{number}", get(data::query))
         .route("/ui/applications/{id}/log", get(log::output))
         .route("/ui/applications/{id}/profile", get(log::profile))
 }

@@ -133,7 +133,7 @@ export function statusOf(
   return report.finished_at === null ? "RUNNING" : "KILLED";
 }
 
-export function durationOf(/** @type {Stage | Job} */ part, /** @type {Application} */ application) {
+export function durationOf(/** @type {Stage | Job | Query} */ part, /** @type {Application} */ application) {
   return (part.ended ?? lastMoment(application)) - part.started;
 }
 

@@ -10,16 +10,25 @@ import { containers } from "./containers.js";
 import { logs } from "./logs.js";
 import { overview } from "./overview.js";
 import { profile } from "./profile.js";
+import { queries } from "./queries.js";
+import { query } from "./query.js";
 import { settings } from "./settings.js";
 import { stage } from "./stage.js";
 
 /** @type {Map<string, {title: string, make: (detail: string) => Tab}>} */
 const TABS = new Map([
   ["", { title: "Overview", make: overview }],
+  ["queries", { title: "Queries", make: queries }],
   ["containers", { title: "Containers", make: containers }],
   ["logs", { title: "Logs", make: logs }],
   ["profile", { title: "Profile", make: profile }],
   ["settings", { title: "Settings", make: settings }],
+]);
+
+/** The pages of one numbered item, which have a tab only while they are shown. */
+const ITEMS = new Map([
+  ["stage", { title: "Stage", make: stage }],
+  ["query", { title: "Query", make: query }],
 ]);
 
 /** @returns {Page | undefined} */
@@ -28,7 +37,8 @@ export function application(
   /** @type {string} */ name,
   /** @type {string} */ detail,
 ) {
-  const make = name === "stage" ? stage : TABS.get(name)?.make;
+  const item = ITEMS.get(name);
+  const make = (item ?? TABS.get(name))?.make;
   if (!make) return undefined;
   let tab = make(detail);
   /** @type {Application | Outline} */
@@ -61,8 +71,9 @@ export function application(
     dialog.showModal();
   };
 
-  const tabs = () =>
+  const tabs = (/** @type {Work} */ work) =>
     [...TABS].map(([path, { title }]) => {
+      if (path === "queries" && path !== name && work.queries.count === 0) return null;
       const href = `/cluster/app/${id}${path && `/${path}`}`;
       return h("a", { href, "aria-current": path === name && "page" }, title);
     });
@@ -99,8 +110,8 @@ export function application(
           h(
             "nav.tabs",
             { "aria-label": "Application" },
-            tabs(),
-            name === "stage" && h("span", { "aria-current": "page" }, `Stage ${detail}`),
+            tabs(data.work),
+            item && h("span", { "aria-current": "page" }, `${item.title} ${detail}`),
           ),
         killable && killRefusal && h("div.notice.bad", { role: "alert", "data-key": "refusal" }, killRefusal),
         "work" in data ? tab.view(data) : outline(report),

@@ -170,14 +170,13 @@ function savedOutput(/** @type {Table} */ table, /** @type {Application} */ { wo
   return card("Saved output", note, view);
 }
 
-function stageTable(
+export function stageTable(
   /** @type {Table} */ table,
   /** @type {Application} */ application,
   /** @type {Tasks} */ tasks,
+  stages = Object.entries(application.work.stages),
 ) {
-  const rows = Object.entries(application.work.stages)
-    .map(([number, stage]) => ({ ...stage, number }))
-    .reverse();
+  const rows = stages.map(([number, stage]) => ({ ...stage, number })).reverse();
   const name = (/** @type {typeof rows[0]} */ row) => {
     const [operator, place] = operatorAndPlace(row.name);
     const text = link(
@@ -213,7 +212,9 @@ function jobTable(/** @type {Table} */ table, /** @type {Application} */ applica
     .reverse();
   const name = (/** @type {typeof rows[0]} */ row) => {
     const [operator, place] = operatorAndPlace(row.name);
-    return stacked(`Job ${row.number}: ${operator}`, place);
+    const query =
+      row.query !== null && link(`/app/${application.report.id}/query/${row.query}`, `Query ${row.query}`);
+    return stacked(`Job ${row.number}: ${operator}`, query || place);
   };
   return table.view(rows, (row) => row.number, [
     { title: "Job", class: "name", cell: name },

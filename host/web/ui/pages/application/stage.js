@@ -31,6 +31,9 @@ export function stage(/** @type {string} */ number) {
           empty(`There is no stage ${number}`, "The overview lists those that are kept."),
         );
       const [operator, place] = operatorAndPlace(stage.name);
+      const query =
+        stage.query !== null &&
+        link(`/app/${application.report.id}/query/${stage.query}`, `Query ${stage.query}`);
       const failed = own.filter((task) => task.status === "FAILED");
       const running = unfinished(application).filter((task) => task.stage === Number(number));
       const [all, unlisted] = [[...own, ...running], unlistedNote(own, stage.succeeded)];
@@ -44,7 +47,7 @@ export function stage(/** @type {string} */ number) {
         h(
           "div.tiles",
           { "data-key": "tiles" },
-          tile(`Stage ${number}, of job ${stage.job}`, operator, place),
+          tile(`Stage ${number}, of job ${stage.job}`, operator, query || place),
           tile(
             "Tasks",
             `${count(stage.succeeded)} of ${count(stage.tasks)}`,
