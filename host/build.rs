@@ -52,7 +52,9 @@ fn main() {
     }
     if has_sql {
         // Built apart, so that DataFusion's features do not reach the other guests. It is too large to copy.
-        run(cargo_build(workspace, "guest-sql", &target_dir).args(["-p", "nmhost-sql"]));
+        let mut sql = cargo_build(workspace, "guest-sql", &target_dir);
+        // The Rust port of zstd assembles a file for x86 even when it is built for wasm, and the linker ignores that.
+        run(sql.args(["-p", "nmhost-sql"]).env("CC_wasm32_wasip1", "cc").env("AR_wasm32_wasip1", "ar"));
         let module = target_dir.join(TARGET).join("guest-sql/nmhost-sql.wasm");
         println!("cargo::rustc-env=NMHOST_BUILT_SQL_MODULE={}", module.display());
     }

@@ -52,6 +52,9 @@ impl Driver {
         let temporary = TempDir::new()?;
         let copies =
             spec.all_resources().zip(&package.sources).enumerate().map(|(index, (resource, source))| {
+                if let (0, Some(copy)) = (index, &package.module_copy) {
+                    return Ok(copy.clone());
+                }
                 let copy = temporary.path().join(index.to_string());
                 localize(resource, source, &copy, &limits).map(|()| copy)
             });

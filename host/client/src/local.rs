@@ -13,13 +13,14 @@ use nmhost_rpc::messages::ApplicationSpec;
 use nmhost_runtime::Runtime;
 use nmhost_storage::Exports;
 
-use super::Client;
+use super::package::Content;
+use super::{Client, Package};
 
 pub struct LocalCluster {
     pub runtime: Runtime,
     resource_manager: Arc<ResourceManager>,
     node: NodeManager,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl LocalCluster {
@@ -47,7 +48,20 @@ impl LocalCluster {
         let node = node.await?;
         let client =
             Client::new(&resource_manager.addresses.cluster_file(&Identity::of(Role::Admin))?).await?;
-        Ok((Self { runtime, resource_manager, node, _dir: dir }, client))
+        Ok((Self { runtime, resource_manager, node, dir }, client))
+    }
+
+    /// Writes the module once, for the ResourceManager, the node and the driver to share. Sending it between them would
+    /// take most of the time that a large module needs to start.
+    pub async fn share_module(&self, package: &mut Package) -> Result<()> {
+        let Content::Memory(bytes) = &package.sources[0] else { return Ok(()) };
+        let (module, copy) = (&package.spec.module, self.dir.path().join("module.wasm"));
+        let user = Identity::of(Role::Admin).name;
+        std::fs::write(&copy, bytes)?;
+        self.resource_manager.adopt(&user, module, &copy).await?;
+        self.node.adopt(&user, module, &copy).await?;
+        package.module_copy = Some(copy);
+        Ok(())
     }
 
     pub async fn shut_down(self) {

@@ -42,6 +42,8 @@ pub struct Package {
     pub spec: ApplicationSpec,
     /// The content of each of the spec's resources. The module comes first.
     pub(super) sources: Vec<Content>,
+    /// A private file with the module, if a local master has written one.
+    pub(super) module_copy: Option<PathBuf>,
 }
 
 pub struct PackagedFile {
@@ -74,7 +76,7 @@ impl Package {
         sources.insert(0, module.source);
         let spec = describe(module.resource, resources);
         spec.check()?;
-        Ok(Self { spec, sources })
+        Ok(Self { spec, sources, module_copy: None })
     }
 
     pub(super) fn find(&self, hash: ContentHash) -> Option<(&LocalResource, &Content)> {

@@ -65,6 +65,12 @@ impl<K: Hash + Eq + Clone> FileCache<K> {
         Ok(PinnedEntry { path, _slot: slot })
     }
 
+    /// Makes a file on the cache's file system an entry, without copying it.
+    pub async fn adopt(&self, key: K, file: &Path) -> Result<()> {
+        let link = async |path| Ok(fs::hard_link(file, path).and_then(|()| file.metadata())?.len());
+        self.get(key, link).await.map(drop)
+    }
+
     pub fn contains(&self, key: &K) -> bool {
         self.slots.lock().get(key).is_some_and(|slot| slot.entry.initialized())
     }

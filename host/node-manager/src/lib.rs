@@ -20,7 +20,7 @@ mod status_updater;
 mod stdin;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -28,6 +28,7 @@ use anyhow::Result;
 use nmhost_common::limits::Limits;
 use nmhost_protocol::{AttemptId, NodeId, Resources};
 use nmhost_rpc::auth::{ClusterFile, RevocationFile, RevocationFilter};
+use nmhost_rpc::messages::LocalResource;
 use nmhost_rpc::net::{self, BindAddress, ConnectionPool, Endpoint};
 use nmhost_runtime::Runtime;
 use nmhost_scheduler::NodeRegistration;
@@ -143,6 +144,11 @@ impl NodeManager {
 
     pub fn id(&self) -> &NodeId {
         &self.node.id
+    }
+
+    /// Localizes a file that is on this node's own file system, and is known to have the resource's content.
+    pub async fn adopt(&self, user: &str, resource: &LocalResource, file: &Path) -> Result<()> {
+        self.node.localizer.adopt(user, resource, file).await
     }
 
     /// Returns a readiness check, which says why the node cannot take containers at the moment.

@@ -28,10 +28,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use nmhost_rpc::auth::{
     CertificateAuthority, Identity, IdentityRegistry, RevocationFile, RevocationFilter, Role,
 };
+use nmhost_rpc::messages::LocalResource;
 use nmhost_rpc::net::{self, Endpoint};
 use nmhost_scheduler::Scheduler;
 use parking_lot::Mutex;
@@ -203,6 +204,12 @@ impl ResourceManager {
     /// Reads the scheduler's view of the cluster. It checks no rights.
     pub fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {
         self.dispatcher.read(read)
+    }
+
+    /// Stages a file that is on a local master's own file system, and is known to have the resource's content.
+    pub async fn adopt(&self, user: &str, resource: &LocalResource, file: &Path) -> Result<()> {
+        let staging = self.dispatcher.lock().term.as_ref().map(|term| term.staging.clone());
+        staging.context("this ResourceManager does not lead")?.adopt(user, resource, file).await
     }
 
     pub async fn shut_down(&self) {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nmhost_common::file_cache::{FileCache, PinnedEntry};
 use nmhost_protocol::units::GIB;
 use nmhost_rpc::messages::{ContentHash, LocalResource, SubmitStep};
@@ -65,6 +65,12 @@ impl Staging {
         };
         let lease = self.cache.get((user.into(), resource.hash), upload).await?;
         Ok(StagedFile { name: name(&lease.path), lease: Some(lease) })
+    }
+
+    /// Takes a file that is known to have this content, so that the user need not upload it.
+    pub async fn adopt(&self, user: &str, resource: &LocalResource, file: &Path) -> Result<()> {
+        ensure!(self.blob_store.is_none(), "only a local master takes files without an upload");
+        self.cache.adopt((user.into(), resource.hash), file).await
     }
 
     pub fn has(&self, user: &str, resource: &LocalResource) -> bool {

@@ -1,6 +1,6 @@
 //! Downloads staged files from the ResourceManager into the node's cache.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -60,6 +60,17 @@ impl Localizer {
             tokio::task::spawn_blocking(move || unpack(&archive.path, format, &name, &into, &limits)).await?
         };
         self.cache.get(Key { unpacked_as: Some(format), ..key.clone() }, unpacked).await
+    }
+
+    /// Takes a file that is known to have this content, so that it need not be downloaded.
+    pub async fn adopt(&self, user: &str, resource: &LocalResource, file: &Path) -> Result<()> {
+        let scope = match resource.visibility {
+            Visibility::Public => Scope::Public,
+            Visibility::Private => Scope::User(user.into()),
+            // The application has no id yet.
+            Visibility::Application => return Ok(()),
+        };
+        self.cache.adopt(Key { scope, hash: resource.hash, unpacked_as: None }, file).await
     }
 
     /// Removes the files that only finished applications could use, and then shrinks the cache to its size limit.

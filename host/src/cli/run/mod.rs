@@ -215,7 +215,7 @@ fn misplaced_option(args: &[OsString]) -> Option<&str> {
 impl Run<'_> {
     async fn on_local_master(&self, plan: SubmissionPlan, cores: u32, sql: Option<Input>) -> Result<()> {
         let console = &self.console;
-        let (package, warnings) = plan.package(None).map_err(bad_options)?;
+        let (mut package, warnings) = plan.package(None).map_err(bad_options)?;
         let cores = local_cores(&package.spec, cores);
         if !self.is_quiet {
             console.say(&format!("running on this machine, with master local[{cores}]"));
@@ -223,6 +223,8 @@ impl Run<'_> {
         warnings.iter().for_each(|warning| console.say(warning));
         nmhost_storage::Exports::of(&package.spec).map_err(bad_options)?;
         let (cluster, client) = LocalCluster::start(&package.spec, cores).await?;
+        // If this fails, the module is sent as it is to any cluster.
+        let _ = cluster.share_module(&mut package).await;
         let ran = self.submit_and_follow(&client, &package, Some(&cluster), sql).await;
         cluster.shut_down().await;
         ran
