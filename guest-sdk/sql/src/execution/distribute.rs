@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
@@ -31,6 +32,11 @@ impl Execution {
         let input = || self.distribute(plan.children()[0]);
         if let Some(InputExec { input, .. }) = plan.downcast_ref() {
             Ok(Fragment::of(input.clone()))
+        } else if plan.is::<CoalescePartitionsExec>()
+            || plan.downcast_ref().is_some_and(SortExec::preserve_partitioning)
+        {
+            // These were added for the operator above, which gets them again if its tasks need them.
+            input()
         } else if plan.is::<ProjectionExec>() {
             input()?.then(plan)
         } else if plan.downcast_ref::<FilterExec>().is_some() && plan.fetch().is_none() {

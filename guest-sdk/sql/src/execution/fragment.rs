@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
 use nmhost_sdk::engine::StageInputs;
 
 use super::input::InputExec;
@@ -103,7 +107,8 @@ pub fn with_inputs(operator: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
             Some(required)
                 if !input.equivalence_properties().ordering_satisfy_requirement(required.clone())? =>
             {
-                Arc::new(SortExec::new(required.into(), input.clone()))
+                // The flag means nothing for one partition. It tells this sort from an `ORDER BY`.
+                Arc::new(SortExec::new(required.into(), input.clone()).with_preserve_partitioning(true))
             }
             _ => input.clone(),
         });
@@ -126,4 +131,28 @@ pub fn row_bytes(schema: &Schema) -> f64 {
         other => other.primitive_width().unwrap_or(28),
     };
     schema.fields().iter().map(|field| width(field.data_type())).sum::<usize>().max(1) as f64
+}
+
+/// DataFusion's planner refuses a plan whose operators lack the order or the single partition that they need.
+#[derive(Debug)]
+pub struct MeetRequirements;
+
+impl PhysicalOptimizerRule for MeetRequirements {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> datafusion::error::Result<Plan> {
+        let meet = |plan: Plan| match plan.is::<UnionExec>() {
+            true => Ok(Transformed::no(plan)),
+            false => {
+                Ok(Transformed::yes(with_inputs(&plan, plan.children().into_iter().cloned().collect())?))
+            }
+        };
+        Ok(plan.transform_up(meet)?.data)
+    }
+
+    fn name(&self) -> &str {
+        "MeetRequirements"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
 }

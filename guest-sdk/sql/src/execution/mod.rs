@@ -103,7 +103,10 @@ pub fn planner() -> SessionState {
     options
         .set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")
         .expect("DataFusion has the key");
-    SessionStateBuilder::new().with_config(config).with_physical_optimizer_rules(Vec::new()).build()
+    SessionStateBuilder::new()
+        .with_config(config)
+        .with_physical_optimizer_rules(vec![Arc::new(fragment::MeetRequirements)])
+        .build()
 }
 
 /// One statement's run: its settings, and the stages that it has made.

@@ -31,9 +31,7 @@ pub fn add_to_time(zone: Zone, instant: i64, months: i32, micros: i64) -> Option
     let local = zone.to_local(instant);
     let day = i64::from(add_months(zone::day_of(local), months)?) + days;
     let moved = day.checked_mul(MICROS_PER_DAY)?.checked_add(local.rem_euclid(MICROS_PER_DAY))?;
-    // Of two times with the same local time, the one with the same offset is meant.
-    let same_offset = moved.checked_sub(local - instant).filter(|instant| zone.to_local(*instant) == moved);
-    same_offset.unwrap_or_else(|| zone.to_instant(moved)).checked_add(rest)
+    zone.to_instant_like(moved, instant).checked_add(rest)
 }
 
 impl Binder {

@@ -218,10 +218,8 @@ pub fn decimal(digits: i128, scale: i8, into: &mut String) {
 }
 
 pub fn date(days: i32, into: &mut String) {
-    // The calendar repeats every 400 years, which reaches the years that the library does not.
-    const DAYS_IN_400_YEARS: i32 = 146_097;
-    let date = zone::date(days.rem_euclid(DAYS_IN_400_YEARS)).expect("it is before 2400");
-    let year = date.year() + 400 * days.div_euclid(DAYS_IN_400_YEARS);
+    let (date, years) = zone::in_cycle(days);
+    let year = date.year() + years;
     let sign = if year < 0 {
         "-"
     } else if year > 9999 {

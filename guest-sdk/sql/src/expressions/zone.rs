@@ -6,7 +6,41 @@ use datafusion::arrow::array::timezone::Tz;
 use crate::error::{Result, error};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
-pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+pub const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
+pub const MICROS_PER_HOUR: i64 = 60 * MICROS_PER_MINUTE;
+pub const MICROS_PER_DAY: i64 = 24 * MICROS_PER_HOUR;
+
+/// The abbreviations that Java knows.
+const SHORT_NAMES: [(&str, &str); 28] = [
+    ("ACT", "Australia/Darwin"),
+    ("AET", "Australia/Sydney"),
+    ("AGT", "America/Argentina/Buenos_Aires"),
+    ("ART", "Africa/Cairo"),
+    ("AST", "America/Anchorage"),
+    ("BET", "America/Sao_Paulo"),
+    ("BST", "Asia/Dhaka"),
+    ("CAT", "Africa/Harare"),
+    ("CNT", "America/St_Johns"),
+    ("CST", "America/Chicago"),
+    ("CTT", "Asia/Shanghai"),
+    ("EAT", "Africa/Addis_Ababa"),
+    ("ECT", "Europe/Paris"),
+    ("EST", "-05:00"),
+    ("HST", "-10:00"),
+    ("IET", "America/Indiana/Indianapolis"),
+    ("IST", "Asia/Kolkata"),
+    ("JST", "Asia/Tokyo"),
+    ("MIT", "Pacific/Apia"),
+    ("MST", "-07:00"),
+    ("NET", "Asia/Yerevan"),
+    ("NST", "Pacific/Auckland"),
+    ("PLT", "Asia/Karachi"),
+    ("PNT", "America/Phoenix"),
+    ("PRT", "America/Puerto_Rico"),
+    ("PST", "America/Los_Angeles"),
+    ("SST", "Pacific/Guadalcanal"),
+    ("VST", "Asia/Ho_Chi_Minh"),
+];
 
 /// `None` is UTC, which needs no lookups.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +51,7 @@ impl Zone {
 
     /// Takes a region such as `Europe/Paris`, or an offset such as `+01:00` or `UTC+1`.
     pub fn parse(name: &str) -> Result<Self> {
+        let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, full)| full);
         let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
         if matches!(offset, "" | "Z" | "Etc/UTC") && !name.is_empty() {
             return Ok(Self::UTC);
@@ -63,6 +98,22 @@ impl Zone {
         };
         local.saturating_sub(i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND)
     }
+
+    /// Of two times with the same local time, it gives the one with the offset of another instant.
+    pub fn to_instant_like(self, local: i64, other: i64) -> i64 {
+        let same_offset =
+            local.checked_sub(self.offset_at(other)).filter(|instant| self.to_local(*instant) == local);
+        same_offset.unwrap_or_else(|| self.to_instant(local))
+    }
+}
+
+impl std::fmt::Display for Zone {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.0 {
+            Some(zone) => zone.fmt(f),
+            None => f.write_str("UTC"),
+        }
+    }
 }
 
 /// The zones' tables end with 2099, and their rules go on. So a later time is looked up in a year with the same calendar.
@@ -84,6 +135,16 @@ pub fn date_time(micros: i64) -> Option<NaiveDateTime> {
 
 pub fn date(days: i32) -> Option<NaiveDate> {
     NaiveDate::from_epoch_days(days)
+}
+
+/// The calendar repeats every 400 years, which reaches the years that the library does not. This gives the same day
+/// before 2400, and the years to add to it.
+pub fn in_cycle(days: i32) -> (NaiveDate, i32) {
+    const DAYS_IN_400_YEARS: i32 = 146_097;
+    (
+        date(days.rem_euclid(DAYS_IN_400_YEARS)).expect("it is before 2400"),
+        400 * days.div_euclid(DAYS_IN_400_YEARS),
+    )
 }
 
 pub fn day_of(local: i64) -> i32 {

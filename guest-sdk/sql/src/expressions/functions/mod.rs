@@ -1,6 +1,23 @@
 //! Scalar functions, by Spark's names. One that is not listed is refused.
 
 mod basic;
+mod bitwise;
+mod building;
+mod conditional;
+mod dates;
+mod datetime_fields;
+mod datetime_texts;
+mod encodings;
+mod hashes;
+mod math;
+mod number_formats;
+mod random;
+mod regexps;
+mod rounding;
+mod strings;
+mod substrings;
+mod times;
+mod urls;
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +28,25 @@ use crate::error::{Result, bail};
 pub type Definition<B> = (&'static str, RangeInclusive<usize>, B);
 type Scalar = Definition<fn(Call) -> Result<Typed>>;
 
-const TOPICS: &[&[Scalar]] = &[basic::FUNCTIONS];
+const TOPICS: &[&[Scalar]] = &[
+    basic::FUNCTIONS,
+    bitwise::FUNCTIONS,
+    conditional::FUNCTIONS,
+    dates::FUNCTIONS,
+    datetime_fields::FUNCTIONS,
+    datetime_texts::FUNCTIONS,
+    encodings::FUNCTIONS,
+    hashes::FUNCTIONS,
+    math::FUNCTIONS,
+    number_formats::FUNCTIONS,
+    random::FUNCTIONS,
+    regexps::FUNCTIONS,
+    rounding::FUNCTIONS,
+    strings::FUNCTIONS,
+    substrings::FUNCTIONS,
+    times::FUNCTIONS,
+    urls::FUNCTIONS,
+];
 
 /// A call of a scalar function.
 pub struct Call<'b> {
