@@ -28,6 +28,9 @@ impl Scope<'_> {
         self.depth.set(self.depth.get() + 1);
         let resolved = match self.depth.get() > MAX_DEPTH {
             true => Err(too_complex()),
+            false if self.depth.get() == 1 => literals::check_interval_fields(expr)
+                .and_then(|()| self.resolve_unchecked(expr))
+                .and_then(bounded),
             false => self.resolve_unchecked(expr).and_then(bounded),
         };
         self.depth.set(self.depth.get() - 1);
@@ -97,7 +100,7 @@ impl Scope<'_> {
                 if *shorthand { "substr" } else { "substring" },
                 &[Some(expr), substring_from.as_ref(), substring_for.as_ref()],
             ),
-            Sql::Position { expr, r#in } => call("position", &[Some(expr), Some(r#in)]),
+            Sql::Position { expr, r#in } => call("locate", &[Some(expr), Some(r#in)]),
             Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
                 call("overlay", &[Some(expr), Some(overlay_what), Some(overlay_from), overlay_for.as_ref()])
             }

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::{DataType, IntervalDayTime};
 use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast::Value;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value};
 
 use crate::error::{Result, error, refuse};
 use crate::expressions::{Binder, CastMode, Typed, parse};
@@ -18,6 +18,17 @@ const TIME_UNITS: [(&str, i128); 7] = [
     ("millisecond", 1000),
     ("microsecond", 1),
 ];
+
+/// The fields of intervals, with their months or microseconds, and the mark that comes before each.
+const FIELDS: [(&str, i128, &str); 6] = [
+    ("YEAR", 12, ""),
+    ("MONTH", 1, "-"),
+    ("DAY", 86_400_000_000, ""),
+    ("HOUR", 3_600_000_000, " "),
+    ("MINUTE", 60_000_000, ":"),
+    ("SECOND", 1_000_000, ":"),
+];
+const DAY: usize = 2;
 
 pub fn value(binder: &Binder, value: &Value) -> Result<Typed> {
     Ok(match value {
@@ -156,9 +167,57 @@ fn interval(text: &str) -> Option<Result<Typed>> {
             )));
         }
     };
-    let name = match &pairs[..] {
-        [(amount, unit)] => format!("INTERVAL '{amount}' {}", unit.to_uppercase()),
-        _ => format!("INTERVAL '{text}'"),
-    };
+    let places = pairs.iter().filter_map(|(_, unit)| field_of(unit));
+    let name = interval_name(months.or(micros)?, places.clone().min()?, places.max()?);
     Some(Ok(Typed::literal(value).named(name)))
+}
+
+/// The place in `FIELDS` of the field that a unit counts towards.
+fn field_of(unit: &str) -> Option<usize> {
+    let unit = match unit.trim_end_matches('s') {
+        "week" => "day",
+        "millisecond" | "microsecond" => "second",
+        unit => unit,
+    };
+    FIELDS.iter().position(|(name, ..)| name.eq_ignore_ascii_case(unit))
+}
+
+fn interval_name(amount: i128, first: usize, last: usize) -> String {
+    let (mut text, mut rest) = (String::from(if amount < 0 { "-" } else { "" }), amount.abs());
+    for (place, (_, length, mark)) in FIELDS.iter().enumerate().take(last + 1).skip(first) {
+        let width = if place > DAY { 2 } else { 1 };
+        text += &format!("{}{:0width$}", if place > first { mark } else { "" }, rest / length);
+        rest %= length;
+    }
+    text += format!(".{rest:06}").trim_end_matches('0').trim_end_matches('.');
+    let end = if first < last { format!(" TO {}", FIELDS[last].0) } else { String::new() };
+    format!("INTERVAL '{text}' {}{end}", FIELDS[first].0)
+}
+
+/// Spark shows an interval with the fields that it was written with, and our types keep only three sets of them. The
+/// others can take part in an expression, but cannot be its result.
+pub fn check_interval_fields(expr: &Expr) -> Result<()> {
+    let (mut pending, mut places) = (vec![expr], Vec::new());
+    while let Some(expr) = pending.pop() {
+        match expr {
+            Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } => pending.push(inner),
+            Expr::BinaryOp { left, op: BinaryOperator::Plus | BinaryOperator::Minus, right } => {
+                pending.extend([&**left, right])
+            }
+            Expr::Prefixed { prefix, value } if prefix.value == "interval" => {
+                places.extend(value.to_string().split([' ', '\'']).filter_map(field_of))
+            }
+            _ => return Ok(()),
+        }
+    }
+    let whole = match (places.iter().min().copied(), places.iter().max().copied()) {
+        (Some(first), Some(last)) if first == last && first < DAY => "YEAR TO MONTH",
+        (Some(first), Some(last))
+            if first > DAY || (first == DAY && last > DAY && last < FIELDS.len() - 1) =>
+        {
+            "DAY TO SECOND"
+        }
+        _ => return Ok(()),
+    };
+    refuse!("an interval with these fields as a column; cast it to INTERVAL {whole}")
 }

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType::*, *};
 use datafusion::arrow::error::ArrowError;
 
 use super::kernel::Kernel;
-use super::{Binder, CastMode, Typed, coercion, decimal};
+use super::{Binder, CastMode, Typed, coercion, datetime_arithmetic, decimal};
 use crate::error::{Error, Result, bail, error};
 use crate::types::{self, STRING, is_datetime, is_interval};
 
@@ -50,11 +50,11 @@ impl Binder {
     pub fn arithmetic(&self, operator: Arithmetic, left: Typed, right: Typed) -> Result<Typed> {
         let name = format!("({} {} {})", left.name, operator.symbol(), right.name);
         let is_temporal = |value: &Typed| is_datetime(&value.data_type) || is_interval(&value.data_type);
-        let result = match is_temporal(&left) || is_temporal(&right) {
-            true => self.datetime_arithmetic(operator, left, right),
-            false => self.numeric(operator, left, right, false),
-        };
-        Ok(result?.named(name))
+        if !is_temporal(&left) && !is_temporal(&right) {
+            return Ok(self.numeric(operator, left, right, false)?.named(name));
+        }
+        let name = datetime_arithmetic::name(operator, &left, &right).unwrap_or(name);
+        Ok(self.datetime_arithmetic(operator, left, right)?.named(name))
     }
 
     /// With `nulls_errors`, an overflow or a division by zero gives null.

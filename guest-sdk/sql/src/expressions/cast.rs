@@ -27,6 +27,10 @@ impl Binder {
         let (from, name, zone) = (value.data_type.clone(), value.name.clone(), self.zone);
         if from == *to {
             return Ok(value);
+        } else if to.is_integer()
+            && let Some(seconds) = self.seconds_between(&value)?
+        {
+            return self.cast(seconds.named(name), to, mode);
         } else if !can_cast(&from, to) {
             let (from_name, to_name) = (types::upper(&from), types::upper(to));
             if is_interval(&from) || is_interval(to) {

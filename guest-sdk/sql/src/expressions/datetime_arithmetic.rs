@@ -1,10 +1,11 @@
 //! Arithmetic on dates, timestamps and intervals.
 
 use datafusion::arrow::datatypes::{DataType::*, IntervalUnit};
+use datafusion::logical_expr::Expr;
 
 use super::arithmetic::{Arithmetic, divided_by_zero, wrong_operands};
 use super::rows::{Date, Days, Instant, Local, Micros, Months};
-use super::zone::{self, MICROS_PER_DAY};
+use super::zone::{self, MICROS_PER_DAY, MICROS_PER_SECOND};
 use super::{Binder, CastMode, Typed, Zone};
 use crate::error::{Result, error, refuse};
 use crate::types::{self, DAYS, YEAR_MONTH, is_datetime, is_interval};
@@ -34,7 +35,45 @@ pub fn add_to_time(zone: Zone, instant: i64, months: i32, micros: i64) -> Option
     zone.to_instant_like(moved, instant).checked_add(rest)
 }
 
+/// The kernel for the difference of two times, whose fields are known to be DAY TO SECOND.
+const TIME_BETWEEN: &str = "time_between";
+
+/// Spark names these after what it rewrites them to.
+pub(super) fn name(operator: Arithmetic, left: &Typed, right: &Typed) -> Option<String> {
+    use Arithmetic::*;
+    let is_swapped = match operator {
+        Add => {
+            !is_datetime(&left.data_type)
+                && (is_datetime(&right.data_type) || right.data_type == types::STRING)
+        }
+        Multiply => !is_interval(&left.data_type),
+        _ => false,
+    };
+    let (left, right) = if is_swapped { (right, left) } else { (left, right) };
+    let (one, other) = (&left.name, &right.name);
+    Some(match (operator, &left.data_type, &right.data_type) {
+        (Add, Date32, days) if days.is_integer() => format!("date_add({one}, {other})"),
+        (Subtract, Date32, days) if days.is_integer() => format!("date_sub({one}, {other})"),
+        (Add, Date32, &DAYS) => format!("date_add({one}, extractansiintervaldays({other}))"),
+        (Subtract, Date32, &DAYS) => format!("date_add({one}, (- extractansiintervaldays({other})))"),
+        (Multiply, ..) => format!("({one} * {other})"),
+        (Add | Subtract, time, interval) if !is_interval(time) && is_interval(interval) => {
+            format!("{one} {} {other}", operator.symbol())
+        }
+        _ => return None,
+    })
+}
+
 impl Binder {
+    /// The whole seconds of an interval, if it is the difference of two times. Another may count in a longer unit.
+    pub(super) fn seconds_between(&self, interval: &Typed) -> Result<Option<Typed>> {
+        let is_between = matches!(&interval.expr, Expr::ScalarFunction(call) if call.name() == TIME_BETWEEN);
+        let seconds = || {
+            self.rows("seconds_between", [interval.clone()], |micros: Micros| micros.0 / MICROS_PER_SECOND)
+        };
+        is_between.then(seconds).transpose()
+    }
+
     pub(super) fn datetime_arithmetic(
         &self,
         operator: Arithmetic,
@@ -54,6 +93,10 @@ impl Binder {
             }
             (Multiply, number, interval) if is_number(number) && is_interval(interval) => {
                 self.datetime_arithmetic(Multiply, right, left)
+            }
+            (Add, interval, Utf8View) if is_interval(interval) => self.datetime_arithmetic(Add, right, left),
+            (Add | Subtract, Utf8View, interval) if is_interval(interval) && *interval != YEAR_MONTH => {
+                self.cast(self.move_time(&label, left, right, sign)?, &types::STRING, CastMode::Ansi)
             }
             (Add | Subtract, Utf8View, _) | (Add | Subtract, _, Utf8View) => {
                 refuse!("arithmetic between text and a date, a time or an interval; cast the text")
@@ -77,7 +120,7 @@ impl Binder {
                 })
             }
             (Subtract, a, b) if is_datetime(a) && is_datetime(b) => {
-                self.rows(&label, [left, right], |a: Local, b: Local| {
+                self.rows(TIME_BETWEEN, [left, right], |a: Local, b: Local| {
                     in_range(a.0.checked_sub(b.0).map(Micros))
                 })
             }

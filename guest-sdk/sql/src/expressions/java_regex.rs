@@ -97,7 +97,14 @@ impl JavaRegex {
             if !visit(Found { text, groups: &groups, start, end })? {
                 break;
             }
-            from = if start < end { end } else { end + text[end..].chars().next().map_or(1, char::len_utf8) };
+            let next = text[end..].chars().next().filter(|_| start == end);
+            // Java would go on between the two halves of such a character.
+            if next.is_some_and(|it| it.len_utf16() == 2)
+                && self.plain.find_at("\u{fffd}\u{fffd}", 3).is_some_and(|it| it.start() == 3)
+            {
+                refuse!("an empty match within a character such as an emoji; use + for *");
+            }
+            from = if start < end { end } else { end + next.map_or(1, char::len_utf8) };
         }
         Ok(())
     }

@@ -79,6 +79,7 @@ impl Binder {
         } else {
             format!("{} LIKE {}", text.name, pattern.name)
         };
+        let name = if escape == '\\' { name } else { format!("{name} ESCAPE '{escape}'") };
         let pattern = self.rows(&format!("like_pattern_{escape}"), [pattern], move |pattern: &str| {
             with_backslashes(pattern, escape)
         })?;

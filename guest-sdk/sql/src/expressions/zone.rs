@@ -42,19 +42,22 @@ const SHORT_NAMES: [(&str, &str); 28] = [
     ("VST", "Asia/Ho_Chi_Minh"),
 ];
 
-/// `None` is UTC, which needs no lookups.
 #[derive(Clone, Copy, Debug)]
-pub struct Zone(Option<Tz>);
+pub enum Zone {
+    /// By one of its names. It needs no lookups.
+    Utc(&'static str),
+    Other(Tz),
+}
 
 impl Zone {
-    pub const UTC: Self = Self(None);
+    pub const UTC: Self = Self::Utc("UTC");
 
     /// Takes a region such as `Europe/Paris`, or an offset such as `+01:00` or `UTC+1`.
     pub fn parse(name: &str) -> Result<Self> {
         let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, full)| full);
         let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        if matches!(offset, "" | "Z" | "Etc/UTC") && !name.is_empty() {
-            return Ok(Self::UTC);
+        if let Some(known) = ["UTC", "Z", "GMT", "UT", "Etc/UTC"].into_iter().find(|known| *known == name) {
+            return Ok(Self::Utc(known));
         }
         let spelled = match offset.split_at_checked(1) {
             Some((sign @ ("+" | "-"), digits)) => match digits.split_once(':') {
@@ -69,11 +72,15 @@ impl Zone {
                 "'{name}' is not a time zone; use a region such as Europe/Paris, or an offset such as +01:00"
             )
         };
-        spelled.parse().map(|zone| Self(Some(zone))).map_err(invalid)
+        spelled.parse().map(Self::Other).map_err(invalid)
     }
 
     pub fn is_utc(self) -> bool {
-        self.0.is_none()
+        self.rules().is_none()
+    }
+
+    fn rules(self) -> Option<Tz> {
+        if let Self::Other(zone) = self { Some(zone) } else { None }
     }
 
     /// The microseconds by which local time is ahead of UTC at an instant.
@@ -81,7 +88,7 @@ impl Zone {
         let offset = |zone: Tz| {
             Some(zone.offset_from_utc_datetime(&with_rules(date_time(instant)?)).fix().local_minus_utc())
         };
-        i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND
+        i64::from(self.rules().and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND
     }
 
     pub fn to_local(self, instant: i64) -> i64 {
@@ -96,7 +103,7 @@ impl Zone {
                 || Some(zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?));
             Some(zone.offset_from_local_datetime(&local).earliest().or_else(before)?.fix().local_minus_utc())
         };
-        local.saturating_sub(i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND)
+        local.saturating_sub(i64::from(self.rules().and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND)
     }
 
     /// Of two times with the same local time, it gives the one with the offset of another instant.
@@ -109,9 +116,9 @@ impl Zone {
 
 impl std::fmt::Display for Zone {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self.0 {
-            Some(zone) => zone.fmt(f),
-            None => f.write_str("UTC"),
+        match self {
+            Self::Other(zone) => zone.fmt(f),
+            Self::Utc(name) => f.write_str(name),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! sqlparser's Spark dialect, with Spark's precedences, intervals, types and more of its syntax.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, Ident, ObjectName, Value};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DataType, Expr, Ident, ObjectName, TrimWhereField, Value,
+};
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence, SparkSqlDialect};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -27,7 +29,7 @@ impl Dialect for Spark {
         supports_string_literal_backslash_escape supports_string_literal_concatenation supports_order_by_all
         supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
         supports_parens_around_table_factor supports_table_sample_before_alias supports_bitwise_shift_operators
-        supports_struct_literal
+        supports_struct_literal allow_extract_custom
     }
 
     fn is_delimited_identifier_start(&self, letter: char) -> bool {
@@ -103,7 +105,11 @@ impl Dialect for Spark {
             }
             "ceil" | "floor" | "array" | "map" | "convert" if is_call => call(parser),
             "exists" if is_call && !starts_query => call(parser),
-            "position" if is_call && parser.maybe_parse(position_in).ok()?.is_none() => call(parser),
+            "position" if is_call && !has_keyword(parser, Keyword::IN) => call(parser),
+            "trim" if is_call && !has_keyword(parser, Keyword::FROM) => call(parser),
+            "trim" if is_call && let Some(side) = side_without_characters(parser) => {
+                trim_spaces(parser, side)
+            }
             _ => return None,
         })
     }
@@ -119,20 +125,41 @@ fn call(parser: &mut Parser) -> Result<Expr, ParserError> {
     parser.parse_function(ObjectName::from(vec![name]))
 }
 
-/// Succeeds without moving on if the call is `position(a IN b)`.
-fn position_in(parser: &mut Parser) -> Result<(), ParserError> {
+/// The side in `trim(LEADING FROM a)`, which sqlparser takes only with characters before `FROM`.
+fn side_without_characters(parser: &Parser) -> Option<TrimWhereField> {
+    let keyword = |ahead| match &parser.peek_nth_token_ref(ahead).token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    };
+    match (keyword(2), keyword(3)) {
+        (Keyword::BOTH, Keyword::FROM) => Some(TrimWhereField::Both),
+        (Keyword::LEADING, Keyword::FROM) => Some(TrimWhereField::Leading),
+        (Keyword::TRAILING, Keyword::FROM) => Some(TrimWhereField::Trailing),
+        _ => None,
+    }
+}
+
+fn trim_spaces(parser: &mut Parser, side: TrimWhereField) -> Result<Expr, ParserError> {
+    (0..4).for_each(|_| parser.advance_token());
+    let expr = Box::new(parser.parse_expr()?);
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Trim { expr, trim_where: Some(side), trim_what: None, trim_characters: None })
+}
+
+/// Whether the call ahead has a keyword within its first argument, as `position(a IN b)` does.
+fn has_keyword(parser: &Parser, keyword: Keyword) -> bool {
     let mut depth = 0;
     for ahead in 1.. {
         match &parser.peek_nth_token_ref(ahead).token {
             Token::LParen => depth += 1,
             Token::RParen if depth > 1 => depth -= 1,
-            Token::Word(word) if depth == 1 && word.keyword == Keyword::IN => return Ok(()),
+            Token::Word(word) if depth == 1 && word.keyword == keyword => return true,
             Token::Comma if depth > 1 => {}
             Token::Comma | Token::RParen | Token::EOF => break,
             _ => {}
         }
     }
-    Err(ParserError::ParserError(String::new()))
+    false
 }
 
 fn cast_call(parser: &mut Parser, kind: CastKind) -> Result<Expr, ParserError> {

@@ -35,6 +35,16 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         let token = match token {
             Token::Whitespace(_) => continue,
             Token::SingleQuotedString(ref text) | Token::DoubleQuotedString(ref text) => {
+                if let Some((_, rest)) = text.split_once("${")
+                    && let Some((name, _)) = rest.split_once('}')
+                    && !name.is_empty()
+                    && !name.contains(char::is_whitespace)
+                {
+                    let what = format!(
+                        "substituting the variable ${{{name}}}; write its value, or '$' || '{{{name}}}' for the text itself"
+                    );
+                    return Err(Error::unsupported(&what).at(span));
+                }
                 let quote = if matches!(token, Token::SingleQuotedString(_)) { '\'' } else { '"' };
                 let is_raw = tokens.pop_if(|last| touches && is_word(&last.token, &["r"])).is_some();
                 Token::SingleQuotedString(if is_raw { text.clone() } else { unescape(text, quote) })

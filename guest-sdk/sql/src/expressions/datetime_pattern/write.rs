@@ -72,7 +72,8 @@ impl Writer {
             ('s', _) => self.number(time.second(), count),
             ('S', _) => self.number(time.nanosecond() / 10u32.pow(9 - count as u32), count),
             ('z', _) if !self.zone.is_utc() => refuse!("the pattern letter z outside UTC; use VV or XXX"),
-            ('V' | 'z', _) => self.text += &self.zone.to_string(),
+            ('z', _) => self.text += self.zone.to_string().trim_start_matches("Etc/"),
+            ('V', _) => self.text += &self.zone.to_string(),
             _ => self.offset(OffsetStyle::of(letter, count)),
         }
         Ok(())

@@ -50,7 +50,10 @@ pub const FUNCTIONS: &[Scalar] = &[
         _ => search(call),
     }),
     ("typeof", 1..=1, |call| Ok(Typed::literal(types::name(&call.args[0].data_type)))),
-    ("raise_error", 1..=1, |call| raise(call.binder, call.args[0].clone())),
+    ("raise_error", 1..=1, |Call { binder, args, .. }| {
+        let name = format!("raise_error(USER_RAISED_EXCEPTION, map(errorMessage, {}))", args[0].name);
+        Ok(raise(binder, args[0].clone())?.called(name))
+    }),
     ("assert_true", 1..=2, |call| {
         let message = written(format!("'{}' is not true!", call.args[0].name));
         let call = call.defaulting(1, message);

@@ -54,8 +54,14 @@ pub const FUNCTIONS: &[Scalar] = &[
 ];
 
 fn by_days(call: Call, apply: fn(i32, i32) -> Option<i32>) -> Result<Typed> {
-    call.requiring(1, "an INT", |it| matches!(it, Int8 | Int16 | Int32 | Utf8View))?
-        .partial(move |date: Date, days: i32| in_range(apply(date.0, days).map(Date)))
+    call.requiring(1, "an INT", |it| matches!(it, Int8 | Int16 | Int32 | Utf8View))?.partial(
+        move |date: Date, days: i32| {
+            // Spark wraps around.
+            apply(date.0, days)
+                .map(Date)
+                .ok_or_else(|| crate::Error::unsupported("a date more than 5 million years away"))
+        },
+    )
 }
 
 pub fn make_date(year: i32, month: i32, day: i32) -> Result<i32> {

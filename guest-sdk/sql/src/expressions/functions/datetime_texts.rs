@@ -64,7 +64,9 @@ fn unix_timestamp(call: Call) -> Result<Typed> {
 fn read(call: Call, to: &DataType) -> Result<Typed> {
     let (binder, zone) = (call.binder, call.binder.zone);
     let mode = if call.name.starts_with("try_") { CastMode::Try } else { CastMode::Ansi };
-    if call.args.len() == 1 || call.args[0].data_type == Null || is_datetime(&call.args[0].data_type) {
+    if call.args.len() == 1 && *to != types::timestamp() && !is_datetime(&call.args[0].data_type) {
+        return binder.cast(binder.implicit(call.name, call.args[0].clone(), &Utf8View)?, to, mode);
+    } else if call.args.len() == 1 || call.args[0].data_type == Null || is_datetime(&call.args[0].data_type) {
         return binder.cast(call.args[0].clone(), to, mode);
     }
     let patterns = call.compiler(1, Pattern::for_reading)?;

@@ -20,8 +20,8 @@ pub const FUNCTIONS: &[Scalar] = &[
     ("e", 0..=0, |_| Ok(Typed::literal(E).called("E()"))),
     ("sqrt", 1..=1, |call| of_double(call, f64::sqrt)),
     ("cbrt", 1..=1, |call| of_double(call, f64::cbrt)),
-    ("exp", 1..=1, |call| of_double(call, f64::exp)),
-    ("expm1", 1..=1, |call| of_double(call, f64::exp_m1)),
+    ("exp", 1..=1, |call| of_double(call, libm::exp)),
+    ("expm1", 1..=1, |call| of_double(call, libm::expm1)),
     ("sin", 1..=1, |call| of_double(call, f64::sin)),
     ("cos", 1..=1, |call| of_double(call, f64::cos)),
     ("tan", 1..=1, |call| of_double(call, f64::tan)),
@@ -34,9 +34,9 @@ pub const FUNCTIONS: &[Scalar] = &[
     ("sinh", 1..=1, |call| of_double(call, f64::sinh)),
     ("cosh", 1..=1, |call| of_double(call, f64::cosh)),
     ("tanh", 1..=1, |call| of_double(call, f64::tanh)),
-    ("asinh", 1..=1, |call| of_double(call, f64::asinh)),
-    ("acosh", 1..=1, |call| of_double(call, f64::acosh)),
-    ("atanh", 1..=1, |call| of_double(call, f64::atanh)),
+    ("asinh", 1..=1, |call| of_double(call, libm::asinh)),
+    ("acosh", 1..=1, |call| of_double(call, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) })),
+    ("atanh", 1..=1, |call| of_double(call, |x| 0.5 * (libm::log1p(x) - libm::log1p(-x)))),
     ("degrees", 1..=1, |call| of_double(call, f64::to_degrees)),
     ("radians", 1..=1, |call| of_double(call, f64::to_radians)),
     ("signum", 1..=1, |call| of_double(call, sign)),
@@ -45,7 +45,7 @@ pub const FUNCTIONS: &[Scalar] = &[
     ("ln", 1..=1, |call| call.total(ln)),
     ("log10", 1..=1, |call| call.total(|x: f64| above(x, 0.0).map(f64::log10)).map(in_capitals)),
     ("log2", 1..=1, |call| call.total(|x: f64| Some(ln(x)? / LN_2)).map(in_capitals)),
-    ("log1p", 1..=1, |call| call.total(|x: f64| above(x, -1.0).map(f64::ln_1p)).map(in_capitals)),
+    ("log1p", 1..=1, |call| call.total(|x: f64| above(x, -1.0).map(libm::log1p)).map(in_capitals)),
     ("log", 1..=2, |mut call| {
         if call.args.len() == 1 {
             call.args.insert(0, Typed::literal(E).named("E()"));
@@ -89,12 +89,12 @@ fn above(x: f64, bound: f64) -> Option<f64> {
 }
 
 fn ln(x: f64) -> Option<f64> {
-    above(x, 0.0).map(f64::ln)
+    above(x, 0.0).map(libm::log)
 }
 
 /// C makes these 1, and Java does not.
 fn power(base: f64, exponent: f64) -> f64 {
-    if base.abs() == 1.0 && !exponent.is_finite() { f64::NAN } else { base.powf(exponent) }
+    if base.abs() == 1.0 && !exponent.is_finite() { f64::NAN } else { libm::pow(base, exponent) }
 }
 
 fn width_bucket(value: f64, from: f64, to: f64, buckets: i64) -> Option<i64> {

@@ -12,7 +12,7 @@ use crate::expressions::kernel::Kernel;
 use crate::expressions::rows::Value;
 
 pub const FUNCTIONS: &[Scalar] = &[
-    ("rand random", 0..=1, |call| drawn(call, fraction)),
+    ("rand random", 0..=1, |call| Ok(drawn(call, fraction)?.called("rand()"))),
     ("randn", 0..=1, |call| {
         drawn(call, || (-2.0 * (1.0 - fraction()).ln()).sqrt() * (std::f64::consts::TAU * fraction()).cos())
     }),

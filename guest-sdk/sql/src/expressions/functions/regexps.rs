@@ -83,10 +83,15 @@ fn extract(regex: &JavaRegex, text: &str, group: i32, wants_all: bool) -> Result
 }
 
 fn split(regex: &JavaRegex, text: &str, limit: usize, is_by_letter: bool) -> Result<Vec<String>> {
+    if is_by_letter && !text.is_empty() {
+        let starts =
+            Vec::from_iter(text.char_indices().map(|(offset, _)| offset).take(limit).chain([text.len()]));
+        return Ok(starts.windows(2).map(|part| text[part[0]..part[1]].into()).collect());
+    }
     let (mut parts, mut from) = (Vec::new(), 0);
     regex.each(text, |found| {
         let has_room = parts.len() + 1 < limit;
-        if has_room && found.end > 0 && !(is_by_letter && found.start == text.len()) {
+        if has_room && found.end > 0 {
             parts.push(text[from..found.start].into());
             from = found.end;
         }

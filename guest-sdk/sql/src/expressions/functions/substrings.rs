@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType::{Binary, Int32};
 
 use super::building::written;
 use super::{Call, Scalar};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, refuse};
 use crate::expressions::Typed;
 use crate::expressions::kernel::Kernel;
 use crate::expressions::rows::Argument;
@@ -42,7 +42,10 @@ pub const FUNCTIONS: &[Scalar] = &[
         call.binder.call("trim", call.args)
     }),
     ("substring_index", 3..=3, |call| {
-        call.total(|text: &str, mark: &str, count: i32| up_to(text, mark, count).to_owned())
+        call.partial(|text: &str, mark: &str, count: i32| match count {
+            i32::MIN => refuse!("substring_index with the count {count}"),
+            _ => Ok(up_to(text, mark, count).to_owned()),
+        })
     }),
     ("split_part", 3..=3, |call| call.partial(split_part)),
     ("overlay", 3..=4, |call| {
@@ -166,6 +169,7 @@ fn split_part(text: &str, mark: &str, place: i32) -> Result<String> {
     let skipped = place.unsigned_abs().saturating_sub(1) as usize;
     let part = match place {
         0 => bail!("INVALID_INDEX_OF_ZERO", "split_part counts from 1, or back from -1"),
+        i32::MIN => refuse!("split_part with the place {place}"),
         _ if mark.is_empty() => (skipped == 0).then_some(text),
         1.. => text.split(mark).nth(skipped),
         _ => Vec::from_iter(text.split(mark)).into_iter().nth_back(skipped),

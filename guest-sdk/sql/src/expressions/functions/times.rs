@@ -187,8 +187,7 @@ fn unit(call: &Call) -> Result<Unit> {
 }
 
 pub fn add(call: Call) -> Result<Typed> {
-    let (call, zone) = (Call { name: "timestampadd", ..call }, call.binder.zone);
-    let unit = unit(&call)?;
+    let (zone, unit, call) = (call.binder.zone, unit(&call)?, call.alias("timestampadd"));
     let moved = move |zone: Zone, time: i64, count: i64| match unit {
         Unit::Months(months) => add_to_time(zone, time, count.checked_mul(months)?.try_into().ok()?, 0),
         Unit::Days(days) => add_to_time(zone, time, 0, count.checked_mul(days * MICROS_PER_DAY)?),
