@@ -6,20 +6,58 @@ use datafusion::arrow::array::timezone::Tz;
 use crate::error::{Result, error};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
-pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+pub const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
+pub const MICROS_PER_HOUR: i64 = 60 * MICROS_PER_MINUTE;
+pub const MICROS_PER_DAY: i64 = 24 * MICROS_PER_HOUR;
 
-/// `None` is UTC, which needs no lookups.
+/// The abbreviations that Java knows.
+const SHORT_NAMES: [(&str, &str); 28] = [
+    ("ACT", "Australia/Darwin"),
+    ("AET", "Australia/Sydney"),
+    ("AGT", "America/Argentina/Buenos_Aires"),
+    ("ART", "Africa/Cairo"),
+    ("AST", "America/Anchorage"),
+    ("BET", "America/Sao_Paulo"),
+    ("BST", "Asia/Dhaka"),
+    ("CAT", "Africa/Harare"),
+    ("CNT", "America/St_Johns"),
+    ("CST", "America/Chicago"),
+    ("CTT", "Asia/Shanghai"),
+    ("EAT", "Africa/Addis_Ababa"),
+    ("ECT", "Europe/Paris"),
+    ("EST", "-05:00"),
+    ("HST", "-10:00"),
+    ("IET", "America/Indiana/Indianapolis"),
+    ("IST", "Asia/Kolkata"),
+    ("JST", "Asia/Tokyo"),
+    ("MIT", "Pacific/Apia"),
+    ("MST", "-07:00"),
+    ("NET", "Asia/Yerevan"),
+    ("NST", "Pacific/Auckland"),
+    ("PLT", "Asia/Karachi"),
+    ("PNT", "America/Phoenix"),
+    ("PRT", "America/Puerto_Rico"),
+    ("PST", "America/Los_Angeles"),
+    ("SST", "Pacific/Guadalcanal"),
+    ("VST", "Asia/Ho_Chi_Minh"),
+];
+
 #[derive(Clone, Copy, Debug)]
-pub struct Zone(Option<Tz>);
+pub enum Zone {
+    /// By one of its names. It needs no lookups.
+    Utc(&'static str),
+    Other(Tz),
+}
 
 impl Zone {
-    pub const UTC: Self = Self(None);
+    pub const UTC: Self = Self::Utc("UTC");
 
     /// Takes a region such as `Europe/Paris`, or an offset such as `+01:00` or `UTC+1`.
     pub fn parse(name: &str) -> Result<Self> {
+        let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, full)| full);
         let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        if matches!(offset, "" | "Z" | "Etc/UTC") && !name.is_empty() {
-            return Ok(Self::UTC);
+        if let Some(known) = ["UTC", "Z", "GMT", "UT", "Etc/UTC"].into_iter().find(|known| *known == name) {
+            return Ok(Self::Utc(known));
         }
         let spelled = match offset.split_at_checked(1) {
             Some((sign @ ("+" | "-"), digits)) => match digits.split_once(':') {
@@ -34,11 +72,15 @@ impl Zone {
                 "'{name}' is not a time zone; use a region such as Europe/Paris, or an offset such as +01:00"
             )
         };
-        spelled.parse().map(|zone| Self(Some(zone))).map_err(invalid)
+        spelled.parse().map(Self::Other).map_err(invalid)
     }
 
     pub fn is_utc(self) -> bool {
-        self.0.is_none()
+        self.rules().is_none()
+    }
+
+    fn rules(self) -> Option<Tz> {
+        if let Self::Other(zone) = self { Some(zone) } else { None }
     }
 
     /// The microseconds by which local time is ahead of UTC at an instant.
@@ -46,7 +88,7 @@ impl Zone {
         let offset = |zone: Tz| {
             Some(zone.offset_from_utc_datetime(&with_rules(date_time(instant)?)).fix().local_minus_utc())
         };
-        i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND
+        i64::from(self.rules().and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND
     }
 
     pub fn to_local(self, instant: i64) -> i64 {
@@ -61,7 +103,23 @@ impl Zone {
                 || Some(zone.offset_from_utc_datetime(&local.checked_sub_signed(TimeDelta::days(1))?));
             Some(zone.offset_from_local_datetime(&local).earliest().or_else(before)?.fix().local_minus_utc())
         };
-        local.saturating_sub(i64::from(self.0.and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND)
+        local.saturating_sub(i64::from(self.rules().and_then(offset).unwrap_or(0)) * MICROS_PER_SECOND)
+    }
+
+    /// Of two times with the same local time, it gives the one with the offset of another instant.
+    pub fn to_instant_like(self, local: i64, other: i64) -> i64 {
+        let same_offset =
+            local.checked_sub(self.offset_at(other)).filter(|instant| self.to_local(*instant) == local);
+        same_offset.unwrap_or_else(|| self.to_instant(local))
+    }
+}
+
+impl std::fmt::Display for Zone {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Other(zone) => zone.fmt(f),
+            Self::Utc(name) => f.write_str(name),
+        }
     }
 }
 
@@ -84,6 +142,16 @@ pub fn date_time(micros: i64) -> Option<NaiveDateTime> {
 
 pub fn date(days: i32) -> Option<NaiveDate> {
     NaiveDate::from_epoch_days(days)
+}
+
+/// The calendar repeats every 400 years, which reaches the years that the library does not. This gives the same day
+/// before 2400, and the years to add to it.
+pub fn in_cycle(days: i32) -> (NaiveDate, i32) {
+    const DAYS_IN_400_YEARS: i32 = 146_097;
+    (
+        date(days.rem_euclid(DAYS_IN_400_YEARS)).expect("it is before 2400"),
+        400 * days.div_euclid(DAYS_IN_400_YEARS),
+    )
 }
 
 pub fn day_of(local: i64) -> i32 {
