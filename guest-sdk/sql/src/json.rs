@@ -48,21 +48,43 @@ impl<'t> Json<'t> {
         })
     }
 
+    /// The first value of a text. Spark's functions do not look at what follows it.
+    pub fn parse_start(text: &'t str) -> Option<Self> {
+        Parser { text, at: 0 }.value(0).ok()
+    }
+
     /// If a key comes twice, the last counts.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Kind::Object(entries) = &self.kind else { return None };
         entries.iter().rev().find(|(own, _)| own == key).map(|(_, value)| value)
     }
 
+    /// As Spark's functions copy it: without spaces, and with fractions as Java writes doubles.
+    pub fn copied(&self) -> String {
+        let mut text = String::new();
+        self.write(true, &mut text);
+        text
+    }
+
+    /// A text without its quotes, and any other value [copied](Self::copied).
+    pub fn copied_text(&self) -> Cow<'_, str> {
+        if let Kind::Text(text) = &self.kind { Cow::Borrowed(text) } else { self.copied().into() }
+    }
+
     /// Appends it without spaces.
-    pub fn write(&self, into: &mut String) {
+    fn write(&self, as_doubles: bool, into: &mut String) {
         match &self.kind {
+            Kind::Number if as_doubles && self.raw.contains(['.', 'e', 'E']) => match self.raw.parse::<f64>()
+            {
+                Ok(number) if number.is_finite() => format::float(number, into),
+                _ => into.push_str(if self.raw.starts_with('-') { "\"-Infinity\"" } else { "\"Infinity\"" }),
+            },
             Kind::Text(text) => format::json_text(text, into),
             Kind::Array(items) => {
                 into.push('[');
                 for (index, item) in items.iter().enumerate() {
                     into.push_str(if index > 0 { "," } else { "" });
-                    item.write(into);
+                    item.write(as_doubles, into);
                 }
                 into.push(']');
             }
@@ -72,7 +94,7 @@ impl<'t> Json<'t> {
                     into.push_str(if index > 0 { "," } else { "" });
                     format::json_text(key, into);
                     into.push(':');
-                    value.write(into);
+                    value.write(as_doubles, into);
                 }
                 into.push('}');
             }
@@ -186,6 +208,8 @@ pub struct ArrayMaker<'c> {
     pub convert: &'c dyn Fn(ArrayRef, &DataType) -> Result<ArrayRef>,
     /// The rows that have a value which does not fit, and why.
     pub bad: Vec<(usize, String)>,
+    /// Whether a value that is read as a `STRING` is [copied](Json::copied), and does not keep its digits.
+    pub copies_text: bool,
 }
 
 impl ArrayMaker<'_> {
@@ -223,11 +247,10 @@ impl ArrayMaker<'_> {
                 let items = Vec::from_iter(
                     own().flat_map(|(row, items)| items.iter().map(move |item| (row, Some(item)))),
                 );
-                lists(
-                    OffsetBuffer::from_lengths(own().map(|it| it.1.len())),
-                    self.array(&items, element.data_type(), name)?,
-                    nulls,
-                )?
+                let offsets = OffsetBuffer::from_lengths(own().map(|it| it.1.len()));
+                let made = self.array(&items, element.data_type(), name)?;
+                let nulls = where_all_fit(nulls, &offsets, &items, &made);
+                lists(offsets, made, nulls)?
             }
             DataType::Map(entry, _) => {
                 let (DataType::Struct(fields), (&STRING, value_type)) =
@@ -244,18 +267,14 @@ impl ArrayMaker<'_> {
                 let items = Vec::from_iter(
                     own().flat_map(|(row, entries)| entries.iter().map(move |entry| (row, Some(&entry.1)))),
                 );
-                let entries = StructArray::try_new(
-                    fields.clone(),
-                    vec![Arc::new(keys), self.array(&items, value_type, name)?],
-                    None,
-                )?;
-                Arc::new(MapArray::try_new(
-                    entry.clone(),
-                    OffsetBuffer::from_lengths(own().map(|it| it.1.len())),
-                    entries,
-                    nulls,
-                    false,
-                )?)
+                let offsets = OffsetBuffer::from_lengths(own().map(|it| it.1.len()));
+                let made = self.array(&items, value_type, name)?;
+                let nulls = where_all_fit(nulls, &offsets, &items, &made);
+                let entries = StructArray::try_new(fields.clone(), vec![Arc::new(keys), made], None)?;
+                Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?)
+            }
+            DataType::Utf8View if self.copies_text => {
+                Arc::new(StringViewArray::from_iter(fitting.iter().map(|it| it.1.map(Json::copied_text))))
             }
             DataType::Binary => Arc::new(BinaryArray::from_iter(
                 fitting.iter().map(|it| BASE64_STANDARD.decode(&*text_of(it.1?)).ok()),
@@ -277,6 +296,20 @@ impl ArrayMaker<'_> {
         }
         Ok(array)
     }
+}
+
+/// As in Spark, an item that does not fit makes its whole array or map null.
+fn where_all_fit(
+    nulls: Option<NullBuffer>,
+    offsets: &[i32],
+    items: &[Slot],
+    made: &ArrayRef,
+) -> Option<NullBuffer> {
+    let fits =
+        |item: usize| made.is_valid(item) || items[item].1.is_none_or(|it| matches!(it.kind, Kind::Null));
+    let whole =
+        NullBuffer::from_iter((0..offsets.len() - 1).map(|row| format::items(offsets, row).all(fits)));
+    NullBuffer::union(nulls.as_ref(), Some(&whole))
 }
 
 fn fits(value: &Json, to: &DataType) -> bool {
@@ -303,7 +336,7 @@ pub fn text_of<'j>(value: &'j Json) -> Cow<'j, str> {
         Kind::Text(text) => Cow::Borrowed(text),
         Kind::Array(_) | Kind::Object(_) => {
             let mut text = String::new();
-            value.write(&mut text);
+            value.write(false, &mut text);
             text.into()
         }
         _ => value.raw.into(),

@@ -69,6 +69,9 @@ impl Grouping {
         };
         let (mut sets, mut has_sets) = (vec![Vec::new()], false);
         for expr in modified.as_ref().map_or(&exprs[..], std::slice::from_ref) {
+            if matches!(expr, Sql::Tuple(keys) if keys.is_empty()) {
+                bail!("PARSE_SYNTAX_ERROR", "Spark SQL has no GROUP BY (); leave it out");
+            }
             has_sets |= matches!(expr, Sql::Rollup(_) | Sql::Cube(_) | Sql::GroupingSets(_));
             let choices = grouping.sets_of(scope, expr)?;
             if sets.len() * choices.len() > MAX_SETS {
@@ -180,11 +183,11 @@ impl Grouping {
             **expr = std::mem::take(*expr).transform_down(&mut rewrite)?.data;
         }
         let mut aggregates = Vec::from_iter(aggregates.into_iter().map(|(expr, id)| expr.alias(id)));
-        if aggregates.is_empty() && (columns.is_empty() || self.sets.is_some()) {
-            aggregates.push(
-                datafusion::functions_aggregate::count::count(lit(1i64))
-                    .alias(Attribute::new("rows", DataType::Int64).id),
-            );
+        let rows = Attribute::new("rows", DataType::Int64);
+        // DataFusion gives a row for the empty set even if there is no input, and Spark does not.
+        let has_empty_set = self.sets.iter().flatten().any(Vec::is_empty);
+        if has_empty_set || (aggregates.is_empty() && (columns.is_empty() || self.sets.is_some())) {
+            aggregates.push(datafusion::functions_aggregate::count::count(lit(1i64)).alias(&rows.id));
         }
         let group_by = match &self.sets {
             Some(sets) if !columns.is_empty() => {
@@ -198,7 +201,12 @@ impl Grouping {
             }
             _ => columns,
         };
-        Ok(LogicalPlan::Aggregate(Aggregate::try_new(input.plan.into(), group_by, aggregates)?))
+        let plan = LogicalPlan::Aggregate(Aggregate::try_new(input.plan.into(), group_by, aggregates)?);
+        Ok(if has_empty_set {
+            LogicalPlanBuilder::from(plan).filter(rows.expr().gt(lit(0i64)))?.build()?
+        } else {
+            plan
+        })
     }
 
     /// DataFusion's own column has a bit for each key, in the order in which the sets first use them, the first highest.

@@ -1,19 +1,17 @@
 //! Resolves calls of functions, with their lambdas and windows.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::LambdaVariable;
-use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::sql::sqlparser::ast::{
     self, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
 };
 
 use super::scope::{Scope, is_aggregate, is_windowed};
-use super::{Attribute, aggregation, generators};
+use super::{aggregation, generators};
 use crate::error::{Result, bail, error, refuse, suggestion};
-use crate::expressions::aggregates::{self, AggregateCall};
+use crate::expressions::aggregates::{self, AggregateCall, OrderKey};
 use crate::expressions::lambdas::{self, Lambda, LambdaCall};
 use crate::expressions::windows::{self, Window};
 use crate::expressions::{CastMode, Typed, functions};
@@ -30,6 +28,18 @@ pub fn function_name(function: &ast::Function) -> String {
         .last()
         .and_then(|part| part.as_ident())
         .map_or_else(String::new, |name| name.value.to_lowercase())
+}
+
+/// `IGNORE NULLS` or `RESPECT NULLS`, after the brackets or within them.
+fn null_treatment(function: &ast::Function) -> Option<ast::NullTreatment> {
+    match &function.args {
+        FunctionArguments::List(list)
+            if let [ast::FunctionArgumentClause::IgnoreOrRespectNulls(it)] = list.clauses[..] =>
+        {
+            Some(it)
+        }
+        _ => function.null_treatment,
+    }
 }
 
 impl Scope<'_> {
@@ -83,11 +93,10 @@ impl Scope<'_> {
         let (given, clauses) = list.map_or((&[][..], &[][..]), |list| (&list.args, &list.clauses));
         let is_distinct =
             list.is_some_and(|list| list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct));
-        if !function.within_group.is_empty()
-            || !clauses.is_empty()
-            || function.parameters != FunctionArguments::None
-        {
-            refuse!("{name} with WITHIN GROUP, or with a clause among its arguments");
+        let has_other_clause =
+            clauses.iter().any(|it| !matches!(it, ast::FunctionArgumentClause::IgnoreOrRespectNulls(_)));
+        if has_other_clause || function.parameters != FunctionArguments::None {
+            refuse!("{name} with a clause among its arguments");
         } else if function.name.0.len() > 1 {
             refuse!("the function {}; name it without a database", function.name);
         }
@@ -108,13 +117,13 @@ impl Scope<'_> {
         let is_plain = !is_distinct
             && function.over.is_none()
             && function.filter.is_none()
-            && function.null_treatment.is_none();
+            && function.within_group.is_empty()
+            && null_treatment(function).is_none();
         let found = match &*name {
             _ if !lambdas.is_empty() => {
                 let resolve = |index: usize, types: &[DataType]| self.lambda(lambdas[index], types);
                 let arities = lambdas.iter().map(|lambda| lambda.params.len()).collect();
                 lambdas::call(LambdaCall { binder, name: &name, args, arities, resolve: &resolve })?
-                    .map(|it| it.named(function.to_string()))
             }
             "grouping" | "grouping_id" => Some(aggregation::grouping(&name, args)?),
             _ if generators::NAMES.contains(&&*name) => {
@@ -162,14 +171,26 @@ impl Scope<'_> {
         let (binder, mut suffix) = (self.binder(), String::new());
         let filter = function.filter.as_ref().map(|filter| self.per_row(filter, "FILTER")).transpose()?;
         filter.iter().for_each(|filter| suffix += &format!(" FILTER (WHERE {})", filter.name));
-        let window = function.over.as_ref().map(|over| self.window(over, &mut suffix)).transpose()?;
-        if args.iter().any(|arg| is_windowed(&arg.expr) || (window.is_none() && is_aggregate(&arg.expr))) {
+        let own_frame = windows::own_frame(name, &args)?;
+        let window =
+            function.over.as_ref().map(|over| self.window(over, own_frame, &mut suffix)).transpose()?;
+        let order_key = |key: &ast::OrderByExpr| {
+            let value = self.resolve(&key.expr)?;
+            let (sort, spelled) = self.sort_key(value.clone(), &key.options)?;
+            Ok(OrderKey { value, options: SortOptions::new(!sort.asc, sort.nulls_first), spelled })
+        };
+        let within_group = function.within_group.iter().map(order_key).collect::<Result<Vec<_>>>()?;
+        if args
+            .iter()
+            .chain(within_group.iter().map(|key| &key.value))
+            .any(|arg| is_windowed(&arg.expr) || (window.is_none() && is_aggregate(&arg.expr)))
+        {
             bail!(
                 "NESTED_AGGREGATE_FUNCTION",
                 "{name} cannot take an aggregate or a window function; compute that in a subquery"
             );
         }
-        let ignores_nulls = function.null_treatment == Some(ast::NullTreatment::IgnoreNulls);
+        let ignores_nulls = null_treatment(function) == Some(ast::NullTreatment::IgnoreNulls);
         if ignores_nulls
             && !["first", "first_value", "last", "last_value", "any_value", "lag", "lead", "nth_value"]
                 .contains(&name)
@@ -177,7 +198,8 @@ impl Scope<'_> {
             refuse!("{name} with IGNORE NULLS");
         }
         let filter = filter.map(|filter| binder.condition("FILTER", filter)).transpose()?;
-        let call = AggregateCall { binder, name, args, is_distinct, filter, ignores_nulls, window };
+        let call =
+            AggregateCall { binder, name, args, is_distinct, filter, ignores_nulls, window, within_group };
         let value =
             windows::call(call.clone())?.map_or_else(|| aggregates::call(call), |value| Ok(Some(value)))?;
         Ok(value.map(|value| Typed { name: value.name + &suffix, ..value }))
@@ -193,12 +215,8 @@ impl Scope<'_> {
             );
         }
         let names = lambda.params.iter().map(|parameter| &*parameter.name.value).chain(std::iter::repeat(""));
-        let parameters = Vec::from_iter(names.zip(types).map(|(name, data_type)| {
-            let id = Attribute::new(name, data_type.clone()).id;
-            let field = Arc::new(Field::new(&id, data_type.clone(), true));
-            Typed::new(Expr::LambdaVariable(LambdaVariable::new(id, Some(field))), data_type.clone())
-                .named(name)
-        }));
+        let parameters =
+            Vec::from_iter(names.zip(types).map(|(name, it)| lambdas::parameter(name, it.clone())));
         let mut inner = self.clone();
         inner.parameters.extend(parameters.iter().cloned());
         Ok(Lambda { body: inner.resolve(&lambda.body)?, parameters })
@@ -220,13 +238,13 @@ impl Scope<'_> {
         Ok((value.expr.sort(is_ascending, nulls_first), spelled))
     }
 
-    fn window(&self, over: &ast::WindowType, name: &mut String) -> Result<Window> {
+    fn window(&self, over: &ast::WindowType, own_frame: Option<String>, name: &mut String) -> Result<Window> {
         let mut over = over.clone();
         for _ in 0..=self.windows.len() {
             let wanted = match &over {
                 ast::WindowType::NamedWindow(wanted) => wanted,
                 ast::WindowType::WindowSpec(spec) if spec.window_name.is_none() => {
-                    return self.window_of(spec, name);
+                    return self.window_of(spec, own_frame, name);
                 }
                 ast::WindowType::WindowSpec(_) => {
                     refuse!("a window that builds on a named one; write it out")
@@ -246,7 +264,12 @@ impl Scope<'_> {
         bail!("MISSING_WINDOW_SPECIFICATION", "no WINDOW clause defines {over}")
     }
 
-    fn window_of(&self, spec: &ast::WindowSpec, name: &mut String) -> Result<Window> {
+    fn window_of(
+        &self,
+        spec: &ast::WindowSpec,
+        own_frame: Option<String>,
+        name: &mut String,
+    ) -> Result<Window> {
         let (partition_by, keys) = (
             self.resolve_all(&spec.partition_by)?,
             self.resolve_all(spec.order_by.iter().map(|key| &key.expr))?,
@@ -265,13 +288,28 @@ impl Scope<'_> {
                 .then(|| format!("PARTITION BY {}", crate::expressions::names(&partition_by))),
         );
         clauses.extend((!spelled.is_empty()).then(|| format!("ORDER BY {}", spelled.join(", "))));
-        clauses.push(match &spec.window_frame {
-            Some(frame) => format!(
-                "{} BETWEEN {} AND {}",
-                frame.units,
-                frame.start_bound,
-                frame.end_bound.as_ref().unwrap_or(&ast::WindowFrameBound::CurrentRow)
-            ),
+        let spell = |frame: &ast::WindowFrame| {
+            let bound = |bound: &ast::WindowFrameBound| match bound {
+                ast::WindowFrameBound::Preceding(Some(amount)) => {
+                    Ok(format!("{} PRECEDING", self.resolve(amount)?.name))
+                }
+                ast::WindowFrameBound::Following(Some(amount)) => {
+                    Ok(format!("{} FOLLOWING", self.resolve(amount)?.name))
+                }
+                other => Ok::<_, crate::Error>(other.to_string()),
+            };
+            let end = bound(frame.end_bound.as_ref().unwrap_or(&ast::WindowFrameBound::CurrentRow))?;
+            Ok::<_, crate::Error>(format!("{} BETWEEN {} AND {end}", frame.units, bound(&frame.start_bound)?))
+        };
+        let given = spec.window_frame.as_ref().map(spell).transpose()?;
+        if given.is_some() && own_frame.is_some() && given != own_frame {
+            bail!(
+                "WINDOW_FUNCTION_AND_FRAME_MISMATCH",
+                "this function has a frame of its own; leave the frame out"
+            );
+        }
+        clauses.push(match given.or(own_frame) {
+            Some(frame) => frame,
             None if spelled.is_empty() => "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING".into(),
             None => "RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW".into(),
         });

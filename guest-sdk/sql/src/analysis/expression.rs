@@ -87,7 +87,14 @@ impl Scope<'_> {
                 }
                 _ => refuse!("the literal {expr}"),
             },
-            Sql::Tuple(values) | Sql::Struct { values, .. } => self.structure(values),
+            Sql::Struct { values, .. } => self.structure(values),
+            Sql::Tuple(values) => {
+                let fields = self.fields(values)?;
+                let pairs = fields
+                    .into_iter()
+                    .flat_map(|(name, value)| [Typed::literal(name.as_str()).named(name), value]);
+                binder.call("named_struct", Vec::from_iter(pairs))
+            }
             Sql::Extract { field, expr, .. } => {
                 let (field, value) = (field.to_string().trim_matches('\'').to_owned(), self.resolve(expr)?);
                 let name = format!("extract({field} FROM {})", value.name);
@@ -119,23 +126,36 @@ impl Scope<'_> {
         }
     }
 
-    /// A field keeps the name of its column or alias.
-    pub fn structure(&self, values: &[Sql]) -> Result<Typed> {
-        let mut fields = Vec::new();
+    fn structure(&self, values: &[Sql]) -> Result<Typed> {
+        let fields = self.fields(values)?;
+        let spelled = Vec::from_iter(fields.iter().map(|(_, value)| &*value.name)).join(", ");
+        let fields = fields.into_iter().map(|(name, value)| value.named(name)).collect();
+        Ok(self.binder().structure(fields).named(format!("struct({spelled})")))
+    }
+
+    /// A struct's fields, each with its name. It keeps that of its column or alias.
+    fn fields(&self, values: &[Sql]) -> Result<Vec<(String, Typed)>> {
+        let (mut fields, own_name) = (Vec::new(), |value: Typed| (value.name.clone(), value));
         for value in values {
             match value {
-                Sql::Named { expr, name } => fields.push(self.resolve(expr)?.named(&name.value)),
-                Sql::Wildcard(_) => fields.extend(
-                    self.columns.iter().filter(|column| !column.is_hidden).map(|column| column.value()),
-                ),
-                other => fields.push(
-                    self.resolve(other)?
-                        .named(column_name(other).unwrap_or_else(|| format!("col{}", fields.len() + 1))),
-                ),
+                Sql::Named { expr, name } => {
+                    let value = self.resolve(expr)?;
+                    fields.push((
+                        name.value.clone(),
+                        Typed { name: format!("{} AS {}", value.name, name.value), ..value },
+                    ))
+                }
+                Sql::Wildcard(_) => fields.extend(self.star(&[])?.into_iter().map(own_name)),
+                Sql::QualifiedWildcard(table, _) => {
+                    fields.extend(self.star(&super::parts(table))?.into_iter().map(own_name))
+                }
+                other => fields.push((
+                    column_name(other).unwrap_or_else(|| format!("col{}", fields.len() + 1)),
+                    self.resolve(other)?,
+                )),
             }
         }
-        let name = format!("struct({})", names(&fields));
-        Ok(self.binder().structure(fields).named(name))
+        Ok(fields)
     }
 
     fn access(&self, root: &Sql, chain: &[AccessExpr]) -> Result<Typed> {

@@ -41,8 +41,20 @@ impl Analyzer<'_> {
 
     pub(super) fn factor(&self, factor: &TableFactor) -> Result<Relation> {
         match factor {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                refuse!("TABLESAMPLE; use WHERE rand() < fraction")
+            TableFactor::Table { sample: Some(sample), .. }
+            | TableFactor::Derived { sample: Some(sample), .. } => {
+                let (ast::TableSampleKind::BeforeTableAlias(sample)
+                | ast::TableSampleKind::AfterTableAlias(sample)) = sample;
+                let Some(ast::TableSampleQuantity { value, unit: Some(ast::TableSampleUnit::Rows), .. }) =
+                    &sample.quantity
+                else {
+                    refuse!("TABLESAMPLE of a share of the rows; use WHERE rand() < fraction")
+                };
+                let (mut whole, rows) = (factor.clone(), self.row_count(value, "TABLESAMPLE")?);
+                if let TableFactor::Table { sample, .. } | TableFactor::Derived { sample, .. } = &mut whole {
+                    *sample = None;
+                }
+                self.factor(&whole)?.then(|plan| plan.limit(0, Some(rows)))
             }
             TableFactor::Table { name, alias, args: None, version: None, with_hints, .. }
                 if with_hints.is_empty() =>

@@ -71,11 +71,7 @@ impl Generator {
             ("stack", [rows, values @ ..]) if !values.is_empty() => stack(binder, rows, values)?,
             ("json_tuple", [json, keys @ ..]) if !keys.is_empty() => {
                 let column = |(number, key): (usize, &Typed)| {
-                    let Some(key) = key.constant_text()?.filter(|key| !key.contains('\'')) else {
-                        refuse!("json_tuple with a key that is not constant")
-                    };
-                    let value = binder
-                        .call("get_json_object", [json.clone(), Typed::literal(format!("$['{key}']"))])?;
+                    let value = binder.call("json_field", [json.clone(), key.clone()])?;
                     Ok(binder.call("array", [value])?.named(format!("c{number}")))
                 };
                 keys.iter().enumerate().map(column).collect::<Result<_>>()?

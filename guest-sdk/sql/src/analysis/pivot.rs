@@ -30,9 +30,8 @@ impl Analyzer<'_> {
         column: &[Sql],
         values: &PivotValueSource,
     ) -> Result<Relation> {
-        let ([column], PivotValueSource::List(values)) = (column, values) else {
-            refuse!("PIVOT on several columns, or without a list of values")
-        };
+        let PivotValueSource::List(values) = values else { refuse!("PIVOT without a list of values") };
+        let column = &if let [one] = column { one.clone() } else { Sql::Tuple(column.into()) };
         let (scope, binder) = (Scope::new(self, &input.columns), &self.binder);
         let aliased = |item: &ExprWithAlias| {
             scope.resolve(&item.expr).map(|it| item.alias.iter().fold(it, |it, alias| it.named(&alias.value)))

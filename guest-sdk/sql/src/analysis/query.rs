@@ -51,7 +51,7 @@ impl Analyzer<'_> {
     }
 
     /// As in Spark it must be an `INT`, so that a limit and an offset together fit in the sandbox's 32 bits.
-    fn row_count(&self, expr: &ast::Expr, clause: &str) -> Result<usize> {
+    pub(super) fn row_count(&self, expr: &ast::Expr, clause: &str) -> Result<usize> {
         let value = self.resolve(expr, &[], clause)?;
         let count = value
             .constant_integer()?

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use super::{Analyzer, Attribute};
 use crate::error::{Error, Result, bail, error, refuse, suggestion};
 use crate::expressions::Typed;
+use crate::expressions::lambdas::PARAMETER_NAME;
 use crate::types::same_name;
 
 /// How many columns an error lists.
@@ -126,7 +127,8 @@ impl<'a> Scope<'a> {
             .start_of_name(parts)
             .and_then(|found| found.ok_or_else(|| self.unresolved(parts)))
             .map_err(|error| error.at(span))?;
-        let value = value.named(&parts[used - 1].value);
+        let is_parameter = matches!(value.expr, Expr::LambdaVariable(_));
+        let value = value.named(if is_parameter { PARAMETER_NAME } else { &parts[used - 1].value });
         parts[used..].iter().try_fold(value, |value, field| {
             self.analyzer.binder.field(value, &field.value).map_err(|error| error.at(field.span))
         })

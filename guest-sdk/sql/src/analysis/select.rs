@@ -15,9 +15,7 @@ use crate::types::{self, same_name};
 
 impl Analyzer<'_> {
     pub(super) fn select(&self, select: &ast::Select, order_by: Option<&ast::OrderBy>) -> Result<Relation> {
-        if !(select.cluster_by.is_empty() && select.distribute_by.is_empty() && select.sort_by.is_empty()) {
-            refuse!("SORT BY, DISTRIBUTE BY or CLUSTER BY; use ORDER BY, or leave it out");
-        } else if select.top.is_some()
+        if select.top.is_some()
             || select.into.is_some()
             || matches!(select.distinct, Some(ast::Distinct::On(_)))
         {
@@ -26,6 +24,11 @@ impl Analyzer<'_> {
         let mut input = self.from(&select.from)?;
         for view in &select.lateral_views {
             input = self.lateral_view(input, view)?;
+        }
+        if select.flavor == ast::SelectFlavor::FromFirstNoSelect {
+            let all = input.values();
+            let input = input.project(all)?;
+            return order_by.into_iter().try_fold(input, |input, order_by| self.sort(input, order_by));
         }
         self.select_from(input, select, order_by)
     }
@@ -46,7 +49,7 @@ impl Analyzer<'_> {
             input = self.filter(input, condition)?;
         }
         let base = Scope { windows: &select.named_window, ..Scope::new(self, &input.columns) };
-        let (mut items, mut generator) = base.select_list(&select.projection)?;
+        let (mut items, mut generators) = base.select_list(&select.projection)?;
         let with_items = Scope { aliases: &items, ..base.clone() };
         let grouping = Grouping::resolve(&with_items, &select.group_by)?;
         let mut having =
@@ -56,15 +59,14 @@ impl Analyzer<'_> {
             .as_ref()
             .map(|it| self.binder.condition("QUALIFY", with_items.resolve(it)?))
             .transpose()?;
-        let mut keys =
-            order_by.map(|order_by| with_items.order_by(order_by)).transpose()?.unwrap_or_default();
+        let mut keys = with_items.order_of(select, order_by)?;
 
-        // The generator's columns do not exist until the aggregates and the windows have been computed.
-        let generated = Vec::from_iter(generator.iter().flat_map(|it| &it.columns).map(Attribute::expr));
+        // The generators' columns do not exist until the aggregates and the windows have been computed.
+        let generated = Vec::from_iter(generators.iter().flat_map(|it| &it.columns).map(Attribute::expr));
         let is_early = |expr: &&mut Expr| {
             generated.is_empty() || !expr.exists(|part| Ok(generated.contains(part))).unwrap_or(false)
         };
-        let lists = generator.iter_mut().flat_map(|it| &mut it.lists).map(|list| &mut list.expr);
+        let lists = generators.iter_mut().flat_map(|it| &mut it.lists).map(|list| &mut list.expr);
         let listed =
             items.iter_mut().map(|item| &mut item.expr).chain(keys.iter_mut().map(|key| &mut key.expr));
         let mut exprs =
@@ -84,7 +86,7 @@ impl Analyzer<'_> {
         if let Some(condition) = qualify {
             rows = rows.then(|plan| plan.filter(condition))?;
         }
-        if let Some(generator) = generator {
+        for generator in generators {
             rows = generator.apply(rows)?;
         }
         project_and_sort(rows, items, keys, matches!(select.distinct, Some(ast::Distinct::Distinct)))
@@ -147,9 +149,9 @@ pub fn distinct(relation: Relation) -> Result<Relation> {
 }
 
 impl Scope<'_> {
-    fn select_list(&self, list: &[SelectItem]) -> Result<(Vec<Typed>, Option<Generator>)> {
+    fn select_list(&self, list: &[SelectItem]) -> Result<(Vec<Typed>, Vec<Generator>)> {
         // Later items may use the aliases of earlier ones.
-        let (mut items, mut aliases, mut generator) = (Vec::new(), Vec::<Typed>::new(), None);
+        let (mut items, mut aliases, mut generators) = (Vec::new(), Vec::<Typed>::new(), Vec::new());
         for item in list {
             let scope = Scope { aliases: &aliases, ..self.clone() };
             let (expr, names) = match item {
@@ -170,10 +172,9 @@ impl Scope<'_> {
                 other => refuse!("the item `{other}`"),
             };
             if let Some(found) = Generator::of(&scope, expr)? {
-                if generator.is_some() {
-                    refuse!("a second generator in one select list; use LATERAL VIEW");
-                }
-                items.extend(generator.insert(found.named(names)?).columns.iter().map(Attribute::value));
+                let generator = found.named(names)?;
+                items.extend(generator.columns.iter().map(Attribute::value));
+                generators.push(generator);
                 continue;
             }
             let value = scope.resolve(expr)?;
@@ -189,7 +190,7 @@ impl Scope<'_> {
             items.push(value.named(name));
             aliases.extend(items.last().filter(|_| !names.is_empty()).cloned());
         }
-        Ok((items, generator))
+        Ok((items, generators))
     }
 
     /// `*`, `table.*` or `struct.*`
@@ -251,6 +252,32 @@ impl Scope<'_> {
         match by_position(&Scope { prefers_aliases: true, ..self.clone() }, expr, "ORDER BY") {
             Err(error) if error.class() == "NESTED_AGGREGATE_FUNCTION" => self.resolve(expr),
             resolved => resolved,
+        }
+    }
+
+    /// Sorting all rows also sorts those of each task, as `SORT BY` and `CLUSTER BY` ask. Where the rows are does not
+    /// show in a result, so the keys of `DISTRIBUTE BY` are only checked.
+    fn order_of(&self, select: &ast::Select, order_by: Option<&ast::OrderBy>) -> Result<Vec<SortExpr>> {
+        let is_placed = !(select.sort_by.is_empty() && select.distribute_by.is_empty());
+        if [order_by.is_some(), is_placed, !select.cluster_by.is_empty()].iter().filter(|it| **it).count() > 1
+        {
+            bail!(
+                "UNSUPPORTED_FEATURE",
+                "a query may have one of ORDER BY, CLUSTER BY, and DISTRIBUTE BY with SORT BY"
+            );
+        }
+        select.distribute_by.iter().try_for_each(|key| self.with_aliases_first(key).map(drop))?;
+        let ascending = ast::OrderByOptions::default();
+        let keys = select
+            .sort_by
+            .iter()
+            .map(|key| (&key.expr, &key.options))
+            .chain(select.cluster_by.iter().map(|key| (key, &ascending)));
+        match order_by {
+            Some(order_by) => self.order_by(order_by),
+            None => keys
+                .map(|(key, options)| Ok(self.sort_key(self.with_aliases_first(key)?, options)?.0))
+                .collect(),
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Kernel {
     signature: Signature,
     can_fail: bool,
     is_folded: bool,
+    /// The body of its lambda.
+    body: Option<Expr>,
     run: Box<Run>,
 }
 
@@ -41,7 +43,15 @@ impl Kernel {
         run: impl Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         let signature = Signature::user_defined(Volatility::Immutable);
-        Self { name: name.into(), returns, signature, can_fail: true, is_folded: true, run: Box::new(run) }
+        Self {
+            name: name.into(),
+            returns,
+            signature,
+            can_fail: true,
+            is_folded: true,
+            body: None,
+            run: Box::new(run),
+        }
     }
 
     /// Every argument comes as an array with an item for each row.
@@ -68,6 +78,12 @@ impl Kernel {
     /// Says that it runs in tasks, even if its arguments are constant, since it may fail or panic.
     pub fn unfolded(self) -> Self {
         Self { is_folded: false, ..self }
+    }
+
+    /// Says that it evaluates the body of a lambda, which may hold a user's function or a random value.
+    pub fn with_body(self, body: Expr) -> Self {
+        let kernel = if body.is_volatile() { self.volatile() } else { self.unfolded() };
+        Self { name: format!("{}[{body}]", kernel.name), body: Some(body), ..kernel }
     }
 
     pub fn labelled(self, name: &str) -> Self {
@@ -98,7 +114,7 @@ impl fmt::Debug for Kernel {
 
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.returns) == (&other.name, &other.returns)
+        (&self.name, &self.returns, &self.body) == (&other.name, &other.returns, &other.body)
     }
 }
 
@@ -182,6 +198,18 @@ pub fn wrong_arguments(function: &str, args: &[Typed]) -> crate::Error {
 /// never fails there. DataFusion evaluates both on all rows, but the branches of a `CASE` only on their own. This runs
 /// after the optimiser, which could not take such a `CASE` apart.
 pub fn guard_fallible(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.transform_up_with_subqueries(|node| {
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(guarded(expr)?.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(plan?.data)
+}
+
+/// [`guard_fallible`] for one expression.
+pub fn guarded(expr: Expr) -> DataFusionResult<Transformed<Expr>> {
     let can_fail = |expr: &Expr| {
         expr.exists(|expr| match expr {
             Expr::ScalarFunction(call) => {
@@ -205,12 +233,5 @@ pub fn guard_fallible(plan: LogicalPlan) -> Result<LogicalPlan> {
         }
         other => Ok(Transformed::no(other)),
     };
-    let guarded = plan.transform_up_with_subqueries(|node| {
-        let names = NamePreserver::new(&node);
-        node.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(expr.transform_up(guard)?.update_data(|expr| name.restore(expr)))
-        })
-    });
-    Ok(guarded?.data)
+    expr.transform_up(guard)
 }

@@ -11,6 +11,7 @@ mod datetime_arithmetic;
 mod decimal;
 pub mod format;
 pub mod functions;
+mod items;
 mod kernel;
 pub mod lambdas;
 mod nested;

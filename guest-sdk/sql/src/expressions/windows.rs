@@ -21,6 +21,11 @@ pub struct Window {
 }
 
 impl Window {
+    /// Whether rows leave its frame.
+    pub fn is_sliding(&self) -> bool {
+        self.frame.as_ref().is_some_and(|frame| !frame.is_ever_expanding())
+    }
+
     pub fn apply(
         &self,
         fun: WindowFunctionDefinition,
@@ -73,11 +78,38 @@ pub fn call(call: AggregateCall) -> Result<Option<Typed>> {
     };
     if window.order_by.is_empty() {
         bail!("WINDOW_FUNCTION_REQUIRES_ORDER", "{} needs an ORDER BY in its window", call.name);
-    } else if call.is_distinct || call.filter.is_some() {
-        bail!("INVALID_SQL_SYNTAX", "{} takes neither DISTINCT nor FILTER", call.name);
+    } else if call.is_distinct || call.filter.is_some() || !call.within_group.is_empty() {
+        bail!("INVALID_SQL_SYNTAX", "{} takes no DISTINCT, FILTER or WITHIN GROUP", call.name);
     }
-    let name = format!("{}({})", call.name, names(&call.args));
+    let name = match call.name {
+        "rank" | "dense_rank" | "percent_rank" => format!("{}()", call.name.to_uppercase()),
+        "lag" | "lead" => {
+            let given = call.args.iter().map(|arg| &*arg.name);
+            format!(
+                "{}({})",
+                call.name,
+                Vec::from_iter(given.chain(["1", "NULL"].into_iter().skip(call.args.len() - 1))).join(", ")
+            )
+        }
+        _ => format!("{}({})", call.name, names(&call.args)),
+    };
     Ok(Some(build(call)?.or_named(name)))
+}
+
+/// The one frame that a function can have, as it is spelled in the name of a column.
+pub fn own_frame(function: &str, args: &[Typed]) -> Result<Option<String>> {
+    Ok(match function {
+        "row_number" | "rank" | "dense_rank" | "percent_rank" | "ntile" => {
+            Some("ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW".into())
+        }
+        "cume_dist" => Some("RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW".into()),
+        "lag" | "lead" => {
+            let offset = args.get(1).map(Typed::constant_integer).transpose()?.flatten().unwrap_or(1);
+            let offset = if function == "lag" { offset.saturating_neg() } else { offset };
+            Some(format!("ROWS BETWEEN {offset} FOLLOWING AND {offset} FOLLOWING"))
+        }
+        _ => None,
+    })
 }
 
 impl AggregateCall<'_> {
@@ -113,9 +145,6 @@ fn ranking(call: AggregateCall, function: Arc<WindowUDF>, args: Vec<Expr>) -> Re
 
 fn shifted(call: AggregateCall, function: Arc<WindowUDF>) -> Result<Typed> {
     let (binder, value, offset) = (call.binder, call.args[0].clone(), call.offset(1, (-i32::MAX).into())?);
-    if call.window.as_ref().is_some_and(|window| window.frame.is_some()) {
-        bail!("WINDOW_FUNCTION_AND_FRAME_MISMATCH", "{} cannot have a frame in its window", call.name);
-    }
     let shift = |args, returns: &DataType| call.over(function.clone(), args, returns.clone());
     let Some(default) = call.args.get(2) else { return shift(vec![value.expr, offset], &value.data_type) };
     let default = binder.cast(default.clone(), &value.data_type, CastMode::Ansi)?;

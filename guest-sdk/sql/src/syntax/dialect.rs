@@ -27,7 +27,7 @@ impl Dialect for Spark {
         supports_string_literal_backslash_escape supports_string_literal_concatenation supports_order_by_all
         supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
         supports_parens_around_table_factor supports_table_sample_before_alias supports_bitwise_shift_operators
-        supports_struct_literal
+        supports_from_first_select
     }
 
     fn is_delimited_identifier_start(&self, letter: char) -> bool {
@@ -102,6 +102,7 @@ impl Dialect for Spark {
                 parser.parse_value().map(|text| Expr::Prefixed { prefix, value: Box::new(Expr::Value(text)) })
             }
             "ceil" | "floor" | "array" | "map" | "convert" if is_call => call(parser),
+            "struct" if is_call => structure(parser),
             "exists" if is_call && !starts_query => call(parser),
             "position" if is_call && parser.maybe_parse(position_in).ok()?.is_none() => call(parser),
             _ => return None,
@@ -117,6 +118,21 @@ fn ident(word: TokenWithSpan) -> Ident {
 fn call(parser: &mut Parser) -> Result<Expr, ParserError> {
     let name = ident(parser.next_token());
     parser.parse_function(ObjectName::from(vec![name]))
+}
+
+/// `struct(a, b AS c, t.*)`
+fn structure(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let field = |parser: &mut Parser| {
+        let value = parser.parse_wildcard_expr()?;
+        match parser.parse_keyword(Keyword::AS) || matches!(parser.peek_token_ref().token, Token::Word(_)) {
+            true => Ok(Expr::Named { expr: Box::new(value), name: parser.parse_identifier()? }),
+            false => Ok(value),
+        }
+    };
+    parser.advance_token();
+    parser.expect_token(&Token::LParen)?;
+    let values = parser.parse_comma_separated0(field, Token::RParen)?;
+    parser.expect_token(&Token::RParen).map(|_| Expr::Struct { values, fields: Vec::new() })
 }
 
 /// Succeeds without moving on if the call is `position(a IN b)`.

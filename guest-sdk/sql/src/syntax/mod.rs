@@ -2,6 +2,7 @@
 
 mod data_types;
 mod dialect;
+mod rewrites;
 mod statements;
 mod tokens;
 
@@ -19,7 +20,7 @@ const MAX_RECURSION: usize = 200;
 /// Parses a whole text as what `parse` reads.
 pub fn parse<T>(text: &str, parse: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let parser = Parser::new(&dialect::Spark).with_recursion_limit(MAX_RECURSION);
-    let mut parser = parser.with_tokens_with_locations(tokens::tokenize(text)?);
+    let mut parser = parser.with_tokens_with_locations(rewrites::apply(tokens::tokenize(text)?)?);
     let parsed = parse(&mut parser)?;
     while parser.consume_token(&Token::SemiColon) {}
     match parser.next_token() {

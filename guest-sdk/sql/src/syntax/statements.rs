@@ -194,9 +194,9 @@ impl StatementParser<'_, '_> {
     fn is_query_next(&self, ahead: usize) -> bool {
         match &self.parser.peek_nth_token_ref(ahead).token {
             Token::LParen => self.is_query_next(ahead + 1),
-            word => {
-                ["SELECT", "WITH", "VALUES"].iter().any(|start| word.to_string().eq_ignore_ascii_case(start))
-            }
+            word => ["SELECT", "WITH", "VALUES", "FROM"]
+                .iter()
+                .any(|start| word.to_string().eq_ignore_ascii_case(start)),
         }
     }
 

@@ -203,7 +203,7 @@ fn next_batch(scan: &FileScan, lines: &mut TextLines) -> Result<Option<RecordBat
         }
         offsets.resize(rows.len(), *offset);
     }
-    let mut maker = ArrayMaker { convert: &|texts, to| scan.convert(texts, to), bad };
+    let mut maker = ArrayMaker { convert: &|texts, to| scan.convert(texts, to), bad, copies_text: false };
     let values = Vec::from_iter(rows.iter().map(Option::as_ref).enumerate());
     let columns = maker.fields(&values, scan.wanted.fields())?;
     (!spans.is_empty())

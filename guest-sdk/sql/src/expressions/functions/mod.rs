@@ -1,6 +1,13 @@
 //! Scalar functions, by Spark's names. One that is not listed is refused.
 
+mod array_search;
+mod arrays;
 mod basic;
+mod json_paths;
+mod json_values;
+mod maps;
+mod sequence;
+mod structs;
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +18,16 @@ use crate::error::{Result, bail};
 pub type Definition<B> = (&'static str, RangeInclusive<usize>, B);
 type Scalar = Definition<fn(Call) -> Result<Typed>>;
 
-const TOPICS: &[&[Scalar]] = &[basic::FUNCTIONS];
+const TOPICS: &[&[Scalar]] = &[
+    arrays::FUNCTIONS,
+    array_search::FUNCTIONS,
+    sequence::FUNCTIONS,
+    maps::FUNCTIONS,
+    structs::FUNCTIONS,
+    json_paths::FUNCTIONS,
+    json_values::FUNCTIONS,
+    basic::FUNCTIONS,
+];
 
 /// A call of a scalar function.
 pub struct Call<'b> {
