@@ -150,7 +150,7 @@ impl From<DataFusionError> for Error {
             _ if text.starts_with("Physical plan does not support logical expression")
                 && text.to_lowercase().contains("subquery") =>
             {
-                Self::unsupported("a correlated subquery of this form, or in this place; write it as a join")
+                Self::unsupported("a subquery of this form or in this place; write it as a join")
             }
             DataFusionError::NotImplemented(_) | DataFusionError::Plan(_) => {
                 error!("UNSUPPORTED_FEATURE", "this form of query is not supported: {}", excerpt(text, 400))

@@ -35,11 +35,13 @@ pub enum Kind<'t> {
 struct Parser<'t> {
     text: &'t str,
     at: usize,
+    /// Whether `NaN` and `Infinity` are numbers.
+    reads_nan: bool,
 }
 
 impl<'t> Json<'t> {
     pub fn parse(text: &'t str) -> Result<Self, String> {
-        let mut parser = Parser { text, at: 0 };
+        let mut parser = Parser { text, at: 0, reads_nan: true };
         let value = parser
             .value(0)
             .and_then(|value| parser.peek().map_or(Ok(value), |_| Err("more follows the value")));
@@ -49,8 +51,8 @@ impl<'t> Json<'t> {
     }
 
     /// The first value of a text. Spark's functions do not look at what follows it.
-    pub fn parse_start(text: &'t str) -> Option<Self> {
-        Parser { text, at: 0 }.value(0).ok()
+    pub fn parse_start(text: &'t str, reads_nan: bool) -> Option<Self> {
+        Parser { text, at: 0, reads_nan }.value(0).ok()
     }
 
     /// If a key comes twice, the last counts.
@@ -74,6 +76,7 @@ impl<'t> Json<'t> {
     /// Appends it without spaces.
     fn write(&self, as_doubles: bool, into: &mut String) {
         match &self.kind {
+            Kind::Number if as_doubles && self.raw == "-0" => into.push('0'),
             Kind::Number if as_doubles && self.raw.contains(['.', 'e', 'E']) => match self.raw.parse::<f64>()
             {
                 Ok(number) if number.is_finite() => format::float(number, into),
@@ -149,7 +152,7 @@ impl<'t> Parser<'t> {
                 let kind = match &self.text[start..start + length] {
                     "null" => Kind::Null,
                     "true" | "false" => Kind::Boolean,
-                    "NaN" | "Infinity" | "+Infinity" | "-Infinity" => Kind::Number,
+                    "NaN" | "Infinity" | "+Infinity" | "-Infinity" if self.reads_nan => Kind::Number,
                     word if is_number(word) => Kind::Number,
                     _ => return Err("a value is expected"),
                 };
@@ -276,6 +279,10 @@ impl ArrayMaker<'_> {
             DataType::Utf8View if self.copies_text => {
                 Arc::new(StringViewArray::from_iter(fitting.iter().map(|it| it.1.map(Json::copied_text))))
             }
+            DataType::Timestamp(_, Some(_)) => (self.convert)(
+                Arc::new(StringViewArray::from_iter(fitting.iter().map(|it| time_of(it.1?)))),
+                to,
+            )?,
             DataType::Binary => Arc::new(BinaryArray::from_iter(
                 fitting.iter().map(|it| BASE64_STANDARD.decode(&*text_of(it.1?)).ok()),
             )),
@@ -319,6 +326,7 @@ fn fits(value: &Json, to: &DataType) -> bool {
         | (Kind::Boolean, DataType::Boolean)
         | (Kind::Array(_), DataType::List(_)) => true,
         (Kind::Object(_), _) => matches!(to, DataType::Struct(_) | DataType::Map(..)),
+        (Kind::Number, DataType::Timestamp(_, Some(_))) => true,
         (Kind::Number, _) => to.is_numeric(),
         (Kind::Text(text), DataType::Float32 | DataType::Float64) => {
             ["NaN", "Infinity", "+Infinity", "-Infinity"].contains(&&**text)
@@ -328,6 +336,14 @@ fn fits(value: &Json, to: &DataType) -> bool {
         }
         _ => false,
     }
+}
+
+/// A timestamp's text. A whole number stands for the seconds since 1970.
+fn time_of<'j>(value: &'j Json) -> Option<Cow<'j, str>> {
+    let Kind::Number = value.kind else { return Some(text_of(value)) };
+    let mut text = String::new();
+    format::local_time(value.raw.parse::<i64>().ok()?.checked_mul(1_000_000)?, &mut text);
+    Some((text + "Z").into())
 }
 
 /// A text without its quotes, and any other value as JSON.

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{self, Expr as Sql, GroupByExpr, GroupByWithModifier};
 
 use super::scope::{Scope, is_aggregate, is_windowed};
+use super::subqueries::without_subqueries;
 use super::{Attribute, Relation};
 use crate::error::{Result, bail, error, refuse};
 use crate::expressions::{Typed, names};
@@ -182,10 +183,11 @@ impl Grouping {
         for expr in exprs {
             **expr = std::mem::take(*expr).transform_down(&mut rewrite)?.data;
         }
+        let input = without_subqueries(input, aggregates.iter_mut().map(|it| &mut it.0))?;
         let mut aggregates = Vec::from_iter(aggregates.into_iter().map(|(expr, id)| expr.alias(id)));
         let rows = Attribute::new("rows", DataType::Int64);
         // DataFusion gives a row for the empty set even if there is no input, and Spark does not.
-        let has_empty_set = self.sets.iter().flatten().any(Vec::is_empty);
+        let has_empty_set = !columns.is_empty() && self.sets.iter().flatten().any(Vec::is_empty);
         if has_empty_set || (aggregates.is_empty() && (columns.is_empty() || self.sets.is_some())) {
             aggregates.push(datafusion::functions_aggregate::count::count(lit(1i64)).alias(&rows.id));
         }
@@ -238,11 +240,11 @@ pub fn by_position(scope: &Scope, expr: &Sql, clause: &str) -> Result<Typed> {
         (Sql::Value(_), DataType::Int32, Ok(Some(place))) => {
             let item = usize::try_from(place - 1).ok().and_then(|index| scope.aliases.get(index));
             item.cloned().ok_or_else(|| {
-                error!(
-                    "POSITION_OUT_OF_RANGE",
+                let message = format!(
                     "{clause} {place} is outside the select list, which has {} items",
                     scope.aliases.len()
-                )
+                );
+                crate::Error::new(&format!("{}_POS_OUT_OF_RANGE", clause.replace(' ', "_")), message)
             })
         }
         _ => Ok(value),

@@ -138,6 +138,7 @@ impl Scope<'_> {
                 Some(value)
             }
             _ if is_plain && let Some(value) = binder.try_call(&name, args.clone())? => Some(value),
+            _ if !functions::all_names().any(|known| known == name) => None,
             _ => self.aggregate(function, &name, args, is_distinct)?,
         };
         found.ok_or_else(|| {
@@ -235,7 +236,7 @@ impl Scope<'_> {
             if is_ascending { "ASC" } else { "DESC" },
             if nulls_first { "FIRST" } else { "LAST" }
         );
-        Ok((value.expr.sort(is_ascending, nulls_first), spelled))
+        Ok((value.normalized().expr.sort(is_ascending, nulls_first), spelled))
     }
 
     fn window(&self, over: &ast::WindowType, own_frame: Option<String>, name: &mut String) -> Result<Window> {
@@ -280,7 +281,7 @@ impl Scope<'_> {
         let (order_by, spelled): (Vec<_>, Vec<_>) = order_by.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let partition_by = partition_by
             .into_iter()
-            .map(|key| Ok(self.binder().comparable("PARTITION BY", vec![key])?.remove(0)));
+            .map(|key| Ok(self.binder().comparable("PARTITION BY", vec![key])?.remove(0).normalized()));
         let partition_by = partition_by.collect::<Result<Vec<_>>>()?;
 
         let mut clauses = Vec::from_iter(

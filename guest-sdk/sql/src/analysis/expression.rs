@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, Expr as Sql, Spanned, Subscript, UnaryOperator, Value,
 };
 
+use super::literals;
 use super::scope::Scope;
-use super::{Relation, literals};
 use crate::error::{Result, bail, excerpt, refuse};
 use crate::expressions::{Arithmetic, Binder, CastMode, Typed, connect, names};
 use crate::{syntax, types};
@@ -136,7 +136,7 @@ impl Scope<'_> {
     /// A struct's fields, each with its name. It keeps that of its column or alias.
     fn fields(&self, values: &[Sql]) -> Result<Vec<(String, Typed)>> {
         let (mut fields, own_name) = (Vec::new(), |value: Typed| (value.name.clone(), value));
-        for value in values {
+        for (place, value) in values.iter().enumerate() {
             match value {
                 Sql::Named { expr, name } => {
                     let value = self.resolve(expr)?;
@@ -150,7 +150,7 @@ impl Scope<'_> {
                     fields.extend(self.star(&super::parts(table))?.into_iter().map(own_name))
                 }
                 other => fields.push((
-                    column_name(other).unwrap_or_else(|| format!("col{}", fields.len() + 1)),
+                    column_name(other).unwrap_or_else(|| format!("col{}", place + 1)),
                     self.resolve(other)?,
                 )),
             }
@@ -388,60 +388,6 @@ impl Scope<'_> {
             bail!("PARSE_SYNTAX_ERROR", "LIKE needs a pattern")
         };
         Ok(Typed::boolean(all).named(name))
-    }
-
-    fn subquery(&self, query: &ast::Query) -> Result<Relation> {
-        if !self.parameters.is_empty() {
-            refuse!("a subquery within a lambda");
-        }
-        self.analyzer.within(self.columns).query(query)
-    }
-
-    fn scalar_subquery(&self, query: &ast::Query) -> Result<Typed> {
-        let relation = self.subquery(query)?;
-        let [column] = &relation.columns[..] else {
-            bail!(
-                "INVALID_SUBQUERY_EXPRESSION",
-                "a subquery that is used as a value must have one column, and this has {}",
-                relation.columns.len()
-            );
-        };
-        Ok(Typed::new(logical::scalar_subquery(Arc::new(relation.plan.clone())), column.data_type.clone())
-            .named("scalarsubquery()"))
-    }
-
-    fn in_subquery(&self, value: &Sql, query: &ast::Query, is_negated: bool) -> Result<Typed> {
-        let (relation, values) = match value {
-            Sql::Tuple(values) => (self.subquery(query)?, self.resolve_all(values)?),
-            one => (self.subquery(query)?, vec![self.resolve(one)?]),
-        };
-        if values.len() != relation.columns.len() {
-            bail!(
-                "DATATYPE_MISMATCH",
-                "IN compares {} values with a subquery of {} columns",
-                values.len(),
-                relation.columns.len()
-            );
-        }
-        let name = format!("({} IN (listquery()))", names(&values));
-        let pairs = values
-            .into_iter()
-            .zip(relation.values())
-            .map(|(value, column)| self.binder().comparable("IN", vec![value, column]));
-        let (mut values, columns): (Vec<_>, Vec<_>) = pairs
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .map(|pair| (pair[0].expr.clone(), pair[1].clone()))
-            .unzip();
-        // DataFusion takes several values as a call of its own `struct`, and compares them one by one.
-        let value = if values.len() == 1 {
-            values.remove(0)
-        } else {
-            datafusion::functions::core::r#struct().call(values)
-        };
-        let is_in = if is_negated { logical::not_in_subquery } else { logical::in_subquery };
-        let found = Typed::boolean(is_in(value, Arc::new(relation.project(columns)?.plan)));
-        Ok(found.named(if is_negated { format!("(NOT {name})") } else { name }))
     }
 }
 

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator,
 
 use super::generators::Generator;
 use super::scope::{Scope, find};
+use super::subqueries::settle_condition;
 use super::{Analyzer, Relation, from};
 use crate::error::{Result, error, refuse};
 use crate::expressions::connect;
@@ -71,7 +72,6 @@ impl Analyzer<'_> {
                     (JoinType::Inner, JoinCondition::On(condition)) => {
                         self.filter(generator.apply(left)?, condition)
                     }
-                    (JoinType::Left, JoinCondition::None) => generator.outer().apply(left),
                     _ => refuse!("this kind of join with LATERAL {name}; use LATERAL VIEW OUTER"),
                 }
             }
@@ -102,7 +102,7 @@ impl Analyzer<'_> {
         let condition = match condition {
             JoinCondition::None => None,
             JoinCondition::On(condition) => {
-                Some(self.binder.condition("ON", self.resolve(condition, &both, "ON")?)?)
+                Some(settle_condition(self.binder.condition("ON", self.resolve(condition, &both, "ON")?)?)?)
             }
             JoinCondition::Using(names) => return self.join_using(left, right, join_type, &names),
             JoinCondition::Natural => {

@@ -16,6 +16,7 @@ mod query;
 mod scope;
 mod select;
 mod set_operations;
+mod subqueries;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -154,6 +155,7 @@ impl Relation {
     }
 
     fn with_projection(self, exprs: Vec<Expr>) -> Result<Self> {
+        let exprs = exprs.into_iter().map(subqueries::settle_value).collect::<Result<_>>()?;
         let projection = datafusion::logical_expr::Projection::try_new(exprs, Arc::new(self.plan))?;
         Ok(Self { plan: LogicalPlan::Projection(projection), columns: self.columns })
     }

@@ -11,7 +11,8 @@ use super::generators::Generator;
 use super::scope::{Scope, is_aggregate};
 use super::{Analyzer, Relation};
 use crate::error::{Result, bail, refuse};
-use crate::expressions::Typed;
+use crate::expressions::{CastMode, Typed, connect};
+use crate::types::STRING;
 
 /// The columns that some values do not use.
 fn others<'v>(input: &Relation, used: impl IntoIterator<Item = &'v Typed>) -> Vec<Typed> {
@@ -47,8 +48,23 @@ impl Analyzer<'_> {
         }
         let keys = others(&input, aggregates.iter().chain([&column]));
         let mut items = keys.clone();
-        for value in values {
-            let value = binder.implicit("PIVOT", aliased(value)?, &column.data_type)?;
+        for given in values {
+            let value = scope.resolve(&given.expr)?;
+            if value.constant()?.is_none() {
+                bail!(
+                    "NON_LITERAL_PIVOT_VALUES",
+                    "PIVOT needs constant values, and `{}` is none",
+                    value.name
+                );
+            }
+            let name = match &given.alias {
+                Some(alias) => alias.value.clone(),
+                None => binder
+                    .cast(value.clone(), &STRING, CastMode::Ansi)?
+                    .constant_text()?
+                    .unwrap_or("null".into()),
+            };
+            let value = binder.implicit("PIVOT", value, &column.data_type)?.named(name);
             let is_its_row = binder.compare(Operator::IsNotDistinctFrom, column.clone(), value.clone())?.expr;
             let filtered = |expr: Expr| {
                 let rewrite = |mut expr: Expr| {
@@ -94,21 +110,40 @@ impl Analyzer<'_> {
         columns: &[ExprWithAlias],
         keeps_nulls: bool,
     ) -> Result<Relation> {
-        let Sql::Identifier(value) = value else { refuse!("UNPIVOT into several value columns") };
-        let values =
-            Scope::new(self, &input.columns).resolve_all(columns.iter().map(|column| &column.expr))?;
-        let label = |(column, value): (&ExprWithAlias, &Typed)| {
-            Typed::literal(column.alias.as_ref().map_or(&value.name, |alias| &alias.value).as_str())
+        let scope = Scope::new(self, &input.columns);
+        let groups = columns
+            .iter()
+            .map(|group| scope.resolve_all(members(&group.expr)))
+            .collect::<Result<Vec<_>>>()?;
+        if groups.iter().any(|group| group.len() != members(value).len()) {
+            bail!(
+                "UNPIVOT_VALUE_SIZE_MISMATCH",
+                "each group of UNPIVOT needs {} columns",
+                members(value).len()
+            );
+        }
+        let label = |(given, group): (&ExprWithAlias, &Vec<Typed>)| {
+            let joined = || Vec::from_iter(group.iter().map(|column| &*column.name)).join("_");
+            Typed::literal(given.alias.as_ref().map_or_else(joined, |alias| alias.value.clone()))
         };
-        let (mut items, labels) =
-            (others(&input, &values), Vec::from_iter(columns.iter().zip(&values).map(label)));
-        let lists = vec![
-            self.binder.call("array", labels)?.named(&name.value),
-            self.binder.call("array", values)?.named(&value.value),
-        ];
-        let generator = Generator::of_lists(lists);
+        let labels = Vec::from_iter(columns.iter().zip(&groups).map(label));
+        let mut lists = vec![self.binder.call("array", labels)?.named(&name.value)];
+        for (place, target) in members(value).iter().enumerate() {
+            let Sql::Identifier(target) = target else {
+                bail!("PARSE_SYNTAX_ERROR", "UNPIVOT needs a name, and has `{target}`")
+            };
+            let cells = Vec::from_iter(groups.iter().map(|group| group[place].clone()));
+            lists.push(self.binder.call("array", cells)?.named(&target.value));
+        }
+        let (mut items, generator) = (others(&input, groups.iter().flatten()), Generator::of_lists(lists));
         items.extend(generator.columns.iter().map(|column| column.value()));
-        let is_kept = if keeps_nulls { lit(true) } else { generator.columns[1].expr().is_not_null() };
+        let present = generator.columns[1..].iter().map(|column| column.expr().is_not_null()).collect();
+        let is_kept = connect(Operator::Or, present).filter(|_| !keeps_nulls).unwrap_or(lit(true));
         generator.apply(input)?.then(|plan| plan.filter(is_kept))?.project(items)
     }
+}
+
+/// The parts of `(a, b)`, or else the expression itself.
+fn members(expr: &Sql) -> &[Sql] {
+    if let Sql::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
 }

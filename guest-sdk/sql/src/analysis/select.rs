@@ -8,6 +8,7 @@ use super::aggregation::{Grouping, apply_windows, by_position};
 use super::expression::column_name;
 use super::generators::Generator;
 use super::scope::{Scope, is_aggregate, is_qualified_by, is_windowed};
+use super::subqueries::{is_correlated, settle_condition};
 use super::{Analyzer, Attribute, Relation, from};
 use crate::error::{Result, bail, error, refuse};
 use crate::expressions::Typed;
@@ -35,6 +36,7 @@ impl Analyzer<'_> {
 
     pub fn filter(&self, input: Relation, condition: &Sql) -> Result<Relation> {
         let condition = self.binder.condition("WHERE", self.resolve(condition, &input.columns, "WHERE")?)?;
+        let condition = settle_condition(condition)?;
         input.then(|plan| plan.filter(condition))
     }
 
@@ -114,6 +116,12 @@ fn project_and_sort(
         let key_value = |key: &SortExpr| {
             Typed::new(key.expr.clone(), datafusion::arrow::datatypes::DataType::Null).named("key")
         };
+        if unselected.iter().any(|key| is_correlated(&key.expr)) {
+            bail!(
+                "UNSUPPORTED_SUBQUERY_EXPRESSION_CATEGORY",
+                "ORDER BY cannot have a correlated subquery; select it, and order by its alias"
+            );
+        }
         values.extend(unselected.into_iter().map(key_value));
     }
     let mut projected = rows.project(values.clone())?;
@@ -174,6 +182,7 @@ impl Scope<'_> {
             if let Some(found) = Generator::of(&scope, expr)? {
                 let generator = found.named(names)?;
                 items.extend(generator.columns.iter().map(Attribute::value));
+                aliases.extend(generator.columns.iter().take(names.len()).map(Attribute::value));
                 generators.push(generator);
                 continue;
             }
@@ -244,7 +253,7 @@ impl Scope<'_> {
         if is_windowed(&resolved.expr) {
             bail!("UNSUPPORTED_EXPR_FOR_OPERATOR", "HAVING cannot have a window function; use QUALIFY");
         }
-        self.binder().condition("HAVING", resolved)
+        settle_condition(self.binder().condition("HAVING", resolved)?)
     }
 
     /// In `SELECT sum(x) AS x ... ORDER BY sum(x)` the alias cannot be meant.
@@ -262,7 +271,7 @@ impl Scope<'_> {
         if [order_by.is_some(), is_placed, !select.cluster_by.is_empty()].iter().filter(|it| **it).count() > 1
         {
             bail!(
-                "UNSUPPORTED_FEATURE",
+                "PARSE_SYNTAX_ERROR",
                 "a query may have one of ORDER BY, CLUSTER BY, and DISTRIBUTE BY with SORT BY"
             );
         }

@@ -10,6 +10,7 @@ use datafusion::arrow::compute::interleave;
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 
+use super::kernel::Kernel;
 use super::nested::{element_type, lists, without_hidden_items};
 use super::{Typed, Zone, format, with_canonical_nans};
 use crate::error::{Result, bail, excerpt};
@@ -146,6 +147,27 @@ pub fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
             _ => leaves.clone(),
         })
     })
+}
+
+impl Typed {
+    /// The value as a key, in which the two zeros are one.
+    pub fn normalized(self) -> Self {
+        fn has_floats(data_type: &DataType) -> bool {
+            match data_type {
+                DataType::List(item) => has_floats(item.data_type()),
+                DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
+                other => other.is_floating(),
+            }
+        }
+        if !has_floats(&self.data_type) {
+            return self;
+        }
+        let (name, kernel) = (
+            self.name.clone(),
+            Kernel::new("normalized", self.data_type.clone(), |args| normalized(&args[0])),
+        );
+        kernel.infallible().call([self]).named(name)
+    }
 }
 
 /// Bytes that compare as Spark compares the values, with nulls first.

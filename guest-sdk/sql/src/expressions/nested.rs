@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{DataType, Int32Type};
+use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 
 use super::format::items;
 use super::kernel::Kernel;
@@ -56,6 +56,22 @@ impl Binder {
             None => Ok(field_of(args[0].as_struct(), index)),
         };
         Ok(Kernel::new(format!("field_{index}"), returns, run).infallible().call([value]).named(whole_name))
+    }
+
+    /// The value in a struct of a subquery's first value and its number of rows.
+    pub fn only_value(&self, counted: Typed) -> Typed {
+        let DataType::Struct(fields) = &counted.data_type else { unreachable!("it is a struct") };
+        let run = |args: &[ArrayRef]| {
+            if field_of(args[0].as_struct(), 1).as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1))
+            {
+                bail!(
+                    "SCALAR_SUBQUERY_TOO_MANY_ROWS",
+                    "a subquery that is used as a value gave more than one row"
+                );
+            }
+            Ok(field_of(args[0].as_struct(), 0))
+        };
+        Kernel::new("only_value", fields[0].data_type().clone(), run).call([counted])
     }
 
     /// `value[key]`. An array's items count from 0.

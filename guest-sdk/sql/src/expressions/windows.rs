@@ -77,12 +77,13 @@ pub fn call(call: AggregateCall) -> Result<Option<Typed>> {
         bail!("WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE", "{} needs an OVER clause", call.name)
     };
     if window.order_by.is_empty() {
-        bail!("WINDOW_FUNCTION_REQUIRES_ORDER", "{} needs an ORDER BY in its window", call.name);
+        bail!("WINDOW_FUNCTION_FRAME_NOT_ORDERED", "{} needs an ORDER BY in its window", call.name);
     } else if call.is_distinct || call.filter.is_some() || !call.within_group.is_empty() {
         bail!("INVALID_SQL_SYNTAX", "{} takes no DISTINCT, FILTER or WITHIN GROUP", call.name);
     }
     let name = match call.name {
         "rank" | "dense_rank" | "percent_rank" => format!("{}()", call.name.to_uppercase()),
+        "nth_value" if call.ignores_nulls => format!("nth_value({}) ignore nulls", names(&call.args)),
         "lag" | "lead" => {
             let given = call.args.iter().map(|arg| &*arg.name);
             format!(

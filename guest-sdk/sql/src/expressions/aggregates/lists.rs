@@ -51,6 +51,7 @@ pub fn listagg(mut call: AggregateCall) -> Result<Typed> {
     let (mut name, args) =
         (call.spelled(), binder.arguments(call.name, call.args.clone(), &[STRING, STRING])?);
     if !keys.is_empty() {
+        name = name.replacen(call.name, "listagg", 1);
         name += &format!(
             " WITHIN GROUP (ORDER BY {})",
             Vec::from_iter(keys.iter().map(|key| &*key.spelled)).join(", ")

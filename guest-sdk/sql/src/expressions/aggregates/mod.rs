@@ -78,7 +78,7 @@ pub const FUNCTIONS: &[Definition<fn(AggregateCall) -> Result<Typed>>] = &[
     ("kurtosis", 1..=1, |call| {
         of_one(call, |[n, _, m2, _, m4]| (m2 != 0.0).then(|| n * m4 / (m2 * m2) - 3.0))
     }),
-    ("corr", 2..=2, |call| of_two(call, |[.., yy, xx, xy]| (yy * xx != 0.0).then(|| xy / (yy * xx).sqrt()))),
+    ("corr", 2..=2, moments::correlation),
     ("regr_count", 2..=2, |call| count(AggregateCall { args: call.doubles()?, ..call })),
     ("regr_avgy", 2..=2, |call| average_of_pairs(call, 0)),
     ("regr_avgx", 2..=2, |call| average_of_pairs(call, 1)),
@@ -114,10 +114,13 @@ pub const FUNCTIONS: &[Definition<fn(AggregateCall) -> Result<Typed>>] = &[
 ];
 
 /// Gives `None` if there is no such aggregate function.
-pub fn call(call: AggregateCall) -> Result<Option<Typed>> {
+pub fn call(mut call: AggregateCall) -> Result<Option<Typed>> {
     let Some(build) = lookup(FUNCTIONS, call.name, call.args.len())? else { return Ok(None) };
     if !call.within_group.is_empty() && !TAKE_AN_ORDER.contains(&call.name) {
         bail!("INVALID_SQL_SYNTAX", "{} takes no WITHIN GROUP", call.name);
+    }
+    if call.is_distinct && call.within_group.is_empty() {
+        call.args = call.args.into_iter().map(Typed::normalized).collect();
     }
     let name = call.spelled();
     Ok(Some(build(call)?.or_named(name)))

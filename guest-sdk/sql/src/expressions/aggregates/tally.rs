@@ -16,7 +16,7 @@ use datafusion::logical_expr::Accumulator;
 
 use super::{AggregateCall, custom};
 use crate::error::{Result, bail, error, refuse};
-use crate::expressions::items::{all_items, check_orderable, normalized, span};
+use crate::expressions::items::{all_items, check_orderable, span};
 use crate::expressions::{Typed, element_type, format, lists, names, with_canonical_nans};
 use crate::types;
 
@@ -75,19 +75,20 @@ fn as_list(items: ArrayRef) -> Result<ScalarValue> {
 }
 
 pub fn collect_set(call: AggregateCall) -> Result<Typed> {
-    let (args, empty) = (call.args.clone(), as_list(new_empty_array(&call.args[0].data_type))?);
+    let (args, empty) =
+        (vec![call.args[0].clone().normalized()], as_list(new_empty_array(&call.args[0].data_type))?);
     tally(call, "collect_set".into(), args, empty, |values, _| as_list(values))
 }
 
 /// Of values that come equally often, Spark gives any, unless it is asked for the least or the greatest.
 pub fn mode(mut call: AggregateCall) -> Result<Typed> {
     let (value, takes_greatest) = match (call.args.len(), &std::mem::take(&mut call.within_group)[..]) {
-        (0, [key]) => (key.value.clone(), !key.options.descending),
+        (0, [key]) => (key.value.clone(), key.options.descending),
         (1.., []) => call.flag(1).map(|_| (call.args[0].clone(), false))?,
         _ => bail!("INVALID_WITHIN_GROUP_EXPRESSION", "mode takes a value, or one key in WITHIN GROUP"),
     };
     let (name, empty) = (format!("mode_{takes_greatest}"), custom::null(&value.data_type)?);
-    tally(call, name, vec![value], empty, move |values, counts| {
+    tally(call, name, vec![value.normalized()], empty, move |values, counts| {
         let (places, count) = (0..counts.len(), |place: &usize| counts[*place]);
         let place = if takes_greatest { places.max_by_key(count) } else { places.rev().max_by_key(count) };
         Ok(ScalarValue::try_from_array(&values, place.expect("there is one"))?)
@@ -226,6 +227,10 @@ pub fn approximate_percentile(mut call: AggregateCall) -> Result<Typed> {
         return Err(call.args[2].mismatch(call.name, "a constant INT above 0 for its accuracy"));
     }
     let value = match call.args[0].clone() {
+        // Spark takes these through doubles, and gives them back with other digits.
+        Typed { data_type: DataType::Decimal128(..), .. } => {
+            refuse!("{} of DECIMAL values; cast them to DOUBLE, or use percentile", call.name)
+        }
         time if types::is_datetime(&time.data_type) => time,
         other => call.binder.number_or_interval(call.name, other)?,
     };
@@ -240,7 +245,7 @@ pub fn approximate_percentile(mut call: AggregateCall) -> Result<Typed> {
 
 impl Tally {
     fn add(&mut self, values: &ArrayRef, counts: Option<&ArrayRef>) -> Result<()> {
-        let keys = self.recipe.converter.convert_columns(&[normalized(values)?])?;
+        let keys = self.recipe.converter.convert_columns(std::slice::from_ref(values))?;
         let counts = counts.map(|counts| counts.as_primitive::<Int64Type>());
         for row in (0..values.len())
             .filter(|row| !format::is_null(values, *row) && counts.is_none_or(|it| it.is_valid(*row)))

@@ -11,7 +11,7 @@ use crate::error::{Result, bail};
 use crate::expressions::items::*;
 use crate::expressions::kernel::Kernel;
 use crate::expressions::nested::with_items;
-use crate::expressions::{CastMode, Typed, element_type, format};
+use crate::expressions::{Binder, CastMode, Typed, element_type, format};
 use crate::types::{self, STRING};
 
 pub const FUNCTIONS: &[Scalar] = &[
@@ -44,7 +44,7 @@ pub const FUNCTIONS: &[Scalar] = &[
     ("array_append", 2..=2, |call| insert(call, Typed::literal(-1))),
     ("array_prepend", 2..=2, |call| insert(call, Typed::literal(1))),
     ("array_insert", 3..=3, |mut call| {
-        let position = call.binder.implicit(call.name, call.args.remove(1), &DataType::Int32)?;
+        let position = index(call.binder, call.name, call.args.remove(1))?;
         insert(call, position)
     }),
     ("array_repeat", 2..=2, repeat),
@@ -55,6 +55,16 @@ pub const FUNCTIONS: &[Scalar] = &[
 
 fn integer(values: &ArrayRef, row: usize) -> Option<i64> {
     values.is_valid(row).then(|| values.as_primitive::<Int32Type>().value(row).into())
+}
+
+/// Spark does not narrow a `BIGINT` here, as it does for other arguments.
+fn index(binder: &Binder, function: &str, given: Typed) -> Result<Typed> {
+    match given.data_type {
+        DataType::Int8 | DataType::Int16 | DataType::Int32 => {
+            binder.implicit(function, given, &DataType::Int32)
+        }
+        _ => Err(given.mismatch(function, "an INT for its index")),
+    }
 }
 
 /// A function whose result has the type of the array that is its first argument.
@@ -125,10 +135,12 @@ fn element_at(Call { binder, name, mut args }: Call) -> Result<Typed> {
         Ok((distance <= length).then(|| if index > 0 { distance - 1 } else { length - distance }))
     }
     let (whole, key) = (args.remove(0), args.remove(0));
-    match whole.data_type {
-        DataType::Map(..) => binder.map_value(whole, key),
-        _ if !key.data_type.is_integer() && key.data_type.is_numeric() => Err(key.mismatch(name, "an INT")),
-        _ if name == "try_element_at" => binder.array_item(name, whole, key, place),
+    if let DataType::Map(..) = whole.data_type {
+        return binder.map_value(whole, key);
+    }
+    let key = index(binder, name, key)?;
+    match name {
+        "try_element_at" => binder.array_item(name, whole, key, place),
         _ => binder.array_item(name, whole, key, |index, length| match place(index, length)? {
             None => bail!(
                 "INVALID_ARRAY_INDEX_IN_ELEMENT_AT",
@@ -171,8 +183,9 @@ fn slice(call: Call) -> Result<Typed> {
                     "slice needs a length of at least 0, and has {length}"
                 );
             }
-            if let Ok(skipped) = usize::try_from(if start > 0 { start - 1 } else { own.len() as i64 + start })
-            {
+            // Spark gives no items if the end does not fit in an INT.
+            let skipped = if start > 0 { start - 1 } else { own.len() as i64 + start };
+            if let (Ok(skipped), Ok(_)) = (usize::try_from(skipped), i32::try_from(skipped + length)) {
                 places.extend(own.skip(skipped).take(length as usize).map(|item| (0, item)));
             }
             Ok(true)
@@ -212,6 +225,7 @@ fn insert(call: Call, position: Typed) -> Result<Typed> {
     })
 }
 
+/// Not folded, since a constant would be copied for each row without a look at its size.
 fn repeat(Call { binder, name, mut args }: Call) -> Result<Typed> {
     let (item, count) = (args.remove(0), binder.implicit(name, args.remove(0), &DataType::Int32)?);
     let run = |args: &[ArrayRef]| {
@@ -224,7 +238,7 @@ fn repeat(Call { binder, name, mut args }: Call) -> Result<Typed> {
             Ok(true)
         })
     };
-    Ok(Kernel::new(name, types::array(item.data_type.clone()), run).call([item, count]))
+    Ok(Kernel::new(name, types::array(item.data_type.clone()), run).unfolded().call([item, count]))
 }
 
 fn flatten(call: Call) -> Result<Typed> {

@@ -8,7 +8,7 @@ pub const FUNCTIONS: &[Scalar] = &[
     // One column of `json_tuple`.
     ("json_field", 2..=2, |call| {
         call.rows(|text: &str, key: &str| {
-            let whole = Json::parse_start(text)?;
+            let whole = Json::parse_start(text, false)?;
             let Kind::Object(entries) = &whole.kind else { return None };
             let (_, value) =
                 entries.iter().rev().find(|(own, value)| own == key && !matches!(value.kind, Kind::Null))?;
@@ -16,13 +16,13 @@ pub const FUNCTIONS: &[Scalar] = &[
         })
     }),
     ("json_array_length", 1..=1, |call| {
-        call.rows(|text: &str| match Json::parse_start(text)?.kind {
+        call.rows(|text: &str| match Json::parse_start(text, false)?.kind {
             Kind::Array(items) => Some(items.len() as i32),
             _ => None,
         })
     }),
     ("json_object_keys", 1..=1, |call| {
-        call.rows(|text: &str| match Json::parse_start(text)?.kind {
+        call.rows(|text: &str| match Json::parse_start(text, false)?.kind {
             Kind::Object(entries) => {
                 Some(Vec::from_iter(entries.into_iter().map(|(key, _)| key.into_owned())))
             }
@@ -75,7 +75,7 @@ fn steps(path: &str) -> Option<Vec<Step<'_>>> {
 
 fn extract(text: &str, path: &str) -> Option<String> {
     let mut found = Vec::new();
-    follow(&Json::parse_start(text)?, &steps(path)?, Style::Raw, &mut found).then(|| found.join(","))
+    follow(&Json::parse_start(text, false)?, &steps(path)?, Style::Raw, &mut found).then(|| found.join(","))
 }
 
 /// Adds what the path leads to, and says whether it found anything.

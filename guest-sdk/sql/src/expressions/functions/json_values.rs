@@ -92,7 +92,7 @@ fn from_json(Call { binder, name, mut args }: Call) -> Result<Typed> {
 
 /// The value of a text, if it is of the type's kind. One object may stand for an array of structs.
 fn root<'t>(text: &'t str, to: &DataType) -> Option<Json<'t>> {
-    let value = Json::parse_start(text)?;
+    let value = Json::parse_start(text, true)?;
     match (&value.kind, element_type(to)) {
         (Kind::Object(_), Some(DataType::Struct(_))) => {
             Some(Json { raw: text, kind: Kind::Array(vec![value]) })

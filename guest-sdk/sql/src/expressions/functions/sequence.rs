@@ -69,7 +69,8 @@ fn sequence(Call { binder, name, mut args }: Call) -> Result<Typed> {
         }
         lists(OffsetBuffer::from_lengths(lengths), cast(&Int64Array::from(items), &item)?, nulls)
     };
-    Ok(Kernel::new(name, returns, run).call(args))
+    // A constant would be copied for each row without a look at its size.
+    Ok(Kernel::new(name, returns, run).unfolded().call(args))
 }
 
 impl Walk {
@@ -83,6 +84,8 @@ impl Walk {
             );
         } else if !self.is_by_months && self.unit > 1 && step / self.unit == 0 {
             bail!("ILLEGAL_SEQUENCE_BOUNDARIES", "the step of a sequence of dates must be at least a day");
+        } else if stop.checked_sub(start).is_none() {
+            bail!("ARITHMETIC_OVERFLOW", "the ends of a sequence are further apart than a BIGINT holds");
         } else if step == 0 {
             items.push(start);
             return Ok(());
