@@ -35,11 +35,13 @@ pub enum Kind<'t> {
 struct Parser<'t> {
     text: &'t str,
     at: usize,
+    /// Whether `NaN` and `Infinity` are numbers.
+    reads_nan: bool,
 }
 
 impl<'t> Json<'t> {
     pub fn parse(text: &'t str) -> Result<Self, String> {
-        let mut parser = Parser { text, at: 0 };
+        let mut parser = Parser { text, at: 0, reads_nan: true };
         let value = parser
             .value(0)
             .and_then(|value| parser.peek().map_or(Ok(value), |_| Err("more follows the value")));
@@ -48,21 +50,44 @@ impl<'t> Json<'t> {
         })
     }
 
+    /// The first value of a text. Spark's functions do not look at what follows it.
+    pub fn parse_start(text: &'t str, reads_nan: bool) -> Option<Self> {
+        Parser { text, at: 0, reads_nan }.value(0).ok()
+    }
+
     /// If a key comes twice, the last counts.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Kind::Object(entries) = &self.kind else { return None };
         entries.iter().rev().find(|(own, _)| own == key).map(|(_, value)| value)
     }
 
+    /// As Spark's functions copy it: without spaces, and with fractions as Java writes doubles.
+    pub fn copied(&self) -> String {
+        let mut text = String::new();
+        self.write(true, &mut text);
+        text
+    }
+
+    /// A text without its quotes, and any other value [copied](Self::copied).
+    pub fn copied_text(&self) -> Cow<'_, str> {
+        if let Kind::Text(text) = &self.kind { Cow::Borrowed(text) } else { self.copied().into() }
+    }
+
     /// Appends it without spaces.
-    pub fn write(&self, into: &mut String) {
+    fn write(&self, as_doubles: bool, into: &mut String) {
         match &self.kind {
+            Kind::Number if as_doubles && self.raw == "-0" => into.push('0'),
+            Kind::Number if as_doubles && self.raw.contains(['.', 'e', 'E']) => match self.raw.parse::<f64>()
+            {
+                Ok(number) if number.is_finite() => format::float(number, into),
+                _ => into.push_str(if self.raw.starts_with('-') { "\"-Infinity\"" } else { "\"Infinity\"" }),
+            },
             Kind::Text(text) => format::json_text(text, into),
             Kind::Array(items) => {
                 into.push('[');
                 for (index, item) in items.iter().enumerate() {
                     into.push_str(if index > 0 { "," } else { "" });
-                    item.write(into);
+                    item.write(as_doubles, into);
                 }
                 into.push(']');
             }
@@ -72,7 +97,7 @@ impl<'t> Json<'t> {
                     into.push_str(if index > 0 { "," } else { "" });
                     format::json_text(key, into);
                     into.push(':');
-                    value.write(into);
+                    value.write(as_doubles, into);
                 }
                 into.push('}');
             }
@@ -127,7 +152,7 @@ impl<'t> Parser<'t> {
                 let kind = match &self.text[start..start + length] {
                     "null" => Kind::Null,
                     "true" | "false" => Kind::Boolean,
-                    "NaN" | "Infinity" | "+Infinity" | "-Infinity" => Kind::Number,
+                    "NaN" | "Infinity" | "+Infinity" | "-Infinity" if self.reads_nan => Kind::Number,
                     word if is_number(word) => Kind::Number,
                     _ => return Err("a value is expected"),
                 };
@@ -186,6 +211,8 @@ pub struct ArrayMaker<'c> {
     pub convert: &'c dyn Fn(ArrayRef, &DataType) -> Result<ArrayRef>,
     /// The rows that have a value which does not fit, and why.
     pub bad: Vec<(usize, String)>,
+    /// Whether a value that is read as a `STRING` is [copied](Json::copied), and does not keep its digits.
+    pub copies_text: bool,
 }
 
 impl ArrayMaker<'_> {
@@ -223,11 +250,10 @@ impl ArrayMaker<'_> {
                 let items = Vec::from_iter(
                     own().flat_map(|(row, items)| items.iter().map(move |item| (row, Some(item)))),
                 );
-                lists(
-                    OffsetBuffer::from_lengths(own().map(|it| it.1.len())),
-                    self.array(&items, element.data_type(), name)?,
-                    nulls,
-                )?
+                let offsets = OffsetBuffer::from_lengths(own().map(|it| it.1.len()));
+                let made = self.array(&items, element.data_type(), name)?;
+                let nulls = where_all_fit(nulls, &offsets, &items, &made);
+                lists(offsets, made, nulls)?
             }
             DataType::Map(entry, _) => {
                 let (DataType::Struct(fields), (&STRING, value_type)) =
@@ -244,19 +270,19 @@ impl ArrayMaker<'_> {
                 let items = Vec::from_iter(
                     own().flat_map(|(row, entries)| entries.iter().map(move |entry| (row, Some(&entry.1)))),
                 );
-                let entries = StructArray::try_new(
-                    fields.clone(),
-                    vec![Arc::new(keys), self.array(&items, value_type, name)?],
-                    None,
-                )?;
-                Arc::new(MapArray::try_new(
-                    entry.clone(),
-                    OffsetBuffer::from_lengths(own().map(|it| it.1.len())),
-                    entries,
-                    nulls,
-                    false,
-                )?)
+                let offsets = OffsetBuffer::from_lengths(own().map(|it| it.1.len()));
+                let made = self.array(&items, value_type, name)?;
+                let nulls = where_all_fit(nulls, &offsets, &items, &made);
+                let entries = StructArray::try_new(fields.clone(), vec![Arc::new(keys), made], None)?;
+                Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?)
             }
+            DataType::Utf8View if self.copies_text => {
+                Arc::new(StringViewArray::from_iter(fitting.iter().map(|it| it.1.map(Json::copied_text))))
+            }
+            DataType::Timestamp(_, Some(_)) => (self.convert)(
+                Arc::new(StringViewArray::from_iter(fitting.iter().map(|it| time_of(it.1?)))),
+                to,
+            )?,
             DataType::Binary => Arc::new(BinaryArray::from_iter(
                 fitting.iter().map(|it| BASE64_STANDARD.decode(&*text_of(it.1?)).ok()),
             )),
@@ -279,6 +305,20 @@ impl ArrayMaker<'_> {
     }
 }
 
+/// As in Spark, an item that does not fit makes its whole array or map null.
+fn where_all_fit(
+    nulls: Option<NullBuffer>,
+    offsets: &[i32],
+    items: &[Slot],
+    made: &ArrayRef,
+) -> Option<NullBuffer> {
+    let fits =
+        |item: usize| made.is_valid(item) || items[item].1.is_none_or(|it| matches!(it.kind, Kind::Null));
+    let whole =
+        NullBuffer::from_iter((0..offsets.len() - 1).map(|row| format::items(offsets, row).all(fits)));
+    NullBuffer::union(nulls.as_ref(), Some(&whole))
+}
+
 fn fits(value: &Json, to: &DataType) -> bool {
     match (&value.kind, to) {
         (Kind::Null, _) => false,
@@ -286,6 +326,7 @@ fn fits(value: &Json, to: &DataType) -> bool {
         | (Kind::Boolean, DataType::Boolean)
         | (Kind::Array(_), DataType::List(_)) => true,
         (Kind::Object(_), _) => matches!(to, DataType::Struct(_) | DataType::Map(..)),
+        (Kind::Number, DataType::Timestamp(_, Some(_))) => true,
         (Kind::Number, _) => to.is_numeric(),
         (Kind::Text(text), DataType::Float32 | DataType::Float64) => {
             ["NaN", "Infinity", "+Infinity", "-Infinity"].contains(&&**text)
@@ -297,13 +338,21 @@ fn fits(value: &Json, to: &DataType) -> bool {
     }
 }
 
+/// A timestamp's text. A whole number stands for the seconds since 1970.
+fn time_of<'j>(value: &'j Json) -> Option<Cow<'j, str>> {
+    let Kind::Number = value.kind else { return Some(text_of(value)) };
+    let mut text = String::new();
+    format::local_time(value.raw.parse::<i64>().ok()?.checked_mul(1_000_000)?, &mut text);
+    Some((text + "Z").into())
+}
+
 /// A text without its quotes, and any other value as JSON.
 pub fn text_of<'j>(value: &'j Json) -> Cow<'j, str> {
     match &value.kind {
         Kind::Text(text) => Cow::Borrowed(text),
         Kind::Array(_) | Kind::Object(_) => {
             let mut text = String::new();
-            value.write(&mut text);
+            value.write(false, &mut text);
             text.into()
         }
         _ => value.raw.into(),

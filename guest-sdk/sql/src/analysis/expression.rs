@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, Expr as Sql, Spanned, Subscript, UnaryOperator, Value,
 };
 
+use super::literals;
 use super::scope::Scope;
-use super::{Relation, literals};
 use crate::error::{Result, bail, excerpt, refuse};
 use crate::expressions::{Arithmetic, Binder, CastMode, Typed, connect, names};
 use crate::{syntax, types};
@@ -90,7 +90,14 @@ impl Scope<'_> {
                 }
                 _ => refuse!("the literal {expr}"),
             },
-            Sql::Tuple(values) | Sql::Struct { values, .. } => self.structure(values),
+            Sql::Struct { values, .. } => self.structure(values),
+            Sql::Tuple(values) => {
+                let fields = self.fields(values)?;
+                let pairs = fields
+                    .into_iter()
+                    .flat_map(|(name, value)| [Typed::literal(name.as_str()).named(name), value]);
+                binder.call("named_struct", Vec::from_iter(pairs))
+            }
             Sql::Extract { field, expr, .. } => {
                 let (field, value) = (field.to_string().trim_matches('\'').to_owned(), self.resolve(expr)?);
                 let name = format!("extract({field} FROM {})", value.name);
@@ -122,23 +129,36 @@ impl Scope<'_> {
         }
     }
 
-    /// A field keeps the name of its column or alias.
-    pub fn structure(&self, values: &[Sql]) -> Result<Typed> {
-        let mut fields = Vec::new();
-        for value in values {
+    fn structure(&self, values: &[Sql]) -> Result<Typed> {
+        let fields = self.fields(values)?;
+        let spelled = Vec::from_iter(fields.iter().map(|(_, value)| &*value.name)).join(", ");
+        let fields = fields.into_iter().map(|(name, value)| value.named(name)).collect();
+        Ok(self.binder().structure(fields).named(format!("struct({spelled})")))
+    }
+
+    /// A struct's fields, each with its name. It keeps that of its column or alias.
+    fn fields(&self, values: &[Sql]) -> Result<Vec<(String, Typed)>> {
+        let (mut fields, own_name) = (Vec::new(), |value: Typed| (value.name.clone(), value));
+        for (place, value) in values.iter().enumerate() {
             match value {
-                Sql::Named { expr, name } => fields.push(self.resolve(expr)?.named(&name.value)),
-                Sql::Wildcard(_) => fields.extend(
-                    self.columns.iter().filter(|column| !column.is_hidden).map(|column| column.value()),
-                ),
-                other => fields.push(
-                    self.resolve(other)?
-                        .named(column_name(other).unwrap_or_else(|| format!("col{}", fields.len() + 1))),
-                ),
+                Sql::Named { expr, name } => {
+                    let value = self.resolve(expr)?;
+                    fields.push((
+                        name.value.clone(),
+                        Typed { name: format!("{} AS {}", value.name, name.value), ..value },
+                    ))
+                }
+                Sql::Wildcard(_) => fields.extend(self.star(&[])?.into_iter().map(own_name)),
+                Sql::QualifiedWildcard(table, _) => {
+                    fields.extend(self.star(&super::parts(table))?.into_iter().map(own_name))
+                }
+                other => fields.push((
+                    column_name(other).unwrap_or_else(|| format!("col{}", place + 1)),
+                    self.resolve(other)?,
+                )),
             }
         }
-        let name = format!("struct({})", names(&fields));
-        Ok(self.binder().structure(fields).named(name))
+        Ok(fields)
     }
 
     fn access(&self, root: &Sql, chain: &[AccessExpr]) -> Result<Typed> {
@@ -371,60 +391,6 @@ impl Scope<'_> {
             bail!("PARSE_SYNTAX_ERROR", "LIKE needs a pattern")
         };
         Ok(Typed::boolean(all).named(name))
-    }
-
-    fn subquery(&self, query: &ast::Query) -> Result<Relation> {
-        if !self.parameters.is_empty() {
-            refuse!("a subquery within a lambda");
-        }
-        self.analyzer.within(self.columns).query(query)
-    }
-
-    fn scalar_subquery(&self, query: &ast::Query) -> Result<Typed> {
-        let relation = self.subquery(query)?;
-        let [column] = &relation.columns[..] else {
-            bail!(
-                "INVALID_SUBQUERY_EXPRESSION",
-                "a subquery that is used as a value must have one column, and this has {}",
-                relation.columns.len()
-            );
-        };
-        Ok(Typed::new(logical::scalar_subquery(Arc::new(relation.plan.clone())), column.data_type.clone())
-            .named("scalarsubquery()"))
-    }
-
-    fn in_subquery(&self, value: &Sql, query: &ast::Query, is_negated: bool) -> Result<Typed> {
-        let (relation, values) = match value {
-            Sql::Tuple(values) => (self.subquery(query)?, self.resolve_all(values)?),
-            one => (self.subquery(query)?, vec![self.resolve(one)?]),
-        };
-        if values.len() != relation.columns.len() {
-            bail!(
-                "DATATYPE_MISMATCH",
-                "IN compares {} values with a subquery of {} columns",
-                values.len(),
-                relation.columns.len()
-            );
-        }
-        let name = format!("({} IN (listquery()))", names(&values));
-        let pairs = values
-            .into_iter()
-            .zip(relation.values())
-            .map(|(value, column)| self.binder().comparable("IN", vec![value, column]));
-        let (mut values, columns): (Vec<_>, Vec<_>) = pairs
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .map(|pair| (pair[0].expr.clone(), pair[1].clone()))
-            .unzip();
-        // DataFusion takes several values as a call of its own `struct`, and compares them one by one.
-        let value = if values.len() == 1 {
-            values.remove(0)
-        } else {
-            datafusion::functions::core::r#struct().call(values)
-        };
-        let is_in = if is_negated { logical::not_in_subquery } else { logical::in_subquery };
-        let found = Typed::boolean(is_in(value, Arc::new(relation.project(columns)?.plan)));
-        Ok(found.named(if is_negated { format!("(NOT {name})") } else { name }))
     }
 }
 

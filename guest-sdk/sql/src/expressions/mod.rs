@@ -13,6 +13,7 @@ mod decimal;
 pub mod format;
 pub mod functions;
 mod java_regex;
+mod items;
 mod kernel;
 pub mod lambdas;
 mod nested;

@@ -29,7 +29,7 @@ impl Dialect for Spark {
         supports_string_literal_backslash_escape supports_string_literal_concatenation supports_order_by_all
         supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
         supports_parens_around_table_factor supports_table_sample_before_alias supports_bitwise_shift_operators
-        supports_struct_literal allow_extract_custom
+        supports_from_first_select allow_extract_custom
     }
 
     fn is_delimited_identifier_start(&self, letter: char) -> bool {
@@ -104,6 +104,7 @@ impl Dialect for Spark {
                 parser.parse_value().map(|text| Expr::Prefixed { prefix, value: Box::new(Expr::Value(text)) })
             }
             "ceil" | "floor" | "array" | "map" | "convert" if is_call => call(parser),
+            "struct" if is_call => structure(parser),
             "exists" if is_call && !starts_query => call(parser),
             "position" if is_call && !has_keyword(parser, Keyword::IN) => call(parser),
             "trim" if is_call && !has_keyword(parser, Keyword::FROM) => call(parser),
@@ -123,6 +124,21 @@ fn ident(word: TokenWithSpan) -> Ident {
 fn call(parser: &mut Parser) -> Result<Expr, ParserError> {
     let name = ident(parser.next_token());
     parser.parse_function(ObjectName::from(vec![name]))
+}
+
+/// `struct(a, b AS c, t.*)`
+fn structure(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let field = |parser: &mut Parser| {
+        let value = parser.parse_wildcard_expr()?;
+        match parser.parse_keyword(Keyword::AS) || matches!(parser.peek_token_ref().token, Token::Word(_)) {
+            true => Ok(Expr::Named { expr: Box::new(value), name: parser.parse_identifier()? }),
+            false => Ok(value),
+        }
+    };
+    parser.advance_token();
+    parser.expect_token(&Token::LParen)?;
+    let values = parser.parse_comma_separated0(field, Token::RParen)?;
+    parser.expect_token(&Token::RParen).map(|_| Expr::Struct { values, fields: Vec::new() })
 }
 
 /// The side in `trim(LEADING FROM a)`, which sqlparser takes only with characters before `FROM`.

@@ -1,6 +1,7 @@
 //! Scalar functions, by Spark's names. One that is not listed is refused.
 
-mod basic;
+mod array_search;
+mod arrays;
 mod bitwise;
 mod building;
 mod conditional;
@@ -18,6 +19,11 @@ mod strings;
 mod substrings;
 mod times;
 mod urls;
+mod json_paths;
+mod json_values;
+mod maps;
+mod sequence;
+mod structs;
 
 use std::ops::RangeInclusive;
 
@@ -29,7 +35,6 @@ pub type Definition<B> = (&'static str, RangeInclusive<usize>, B);
 type Scalar = Definition<fn(Call) -> Result<Typed>>;
 
 const TOPICS: &[&[Scalar]] = &[
-    basic::FUNCTIONS,
     bitwise::FUNCTIONS,
     conditional::FUNCTIONS,
     dates::FUNCTIONS,
@@ -46,6 +51,13 @@ const TOPICS: &[&[Scalar]] = &[
     substrings::FUNCTIONS,
     times::FUNCTIONS,
     urls::FUNCTIONS,
+    arrays::FUNCTIONS,
+    array_search::FUNCTIONS,
+    sequence::FUNCTIONS,
+    maps::FUNCTIONS,
+    structs::FUNCTIONS,
+    json_paths::FUNCTIONS,
+    json_values::FUNCTIONS,
 ];
 
 /// A call of a scalar function.
