@@ -42,7 +42,7 @@ mod s3_as_documented;
 mod secrets;
 mod settings;
 mod shell;
-mod sql_prompt;
+mod sql;
 mod standby;
 mod stdin;
 mod support;

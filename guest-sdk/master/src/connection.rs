@@ -29,6 +29,8 @@ pub struct MasterConnection<H> {
     pub defined: BTreeMap<RddId, StagePlan>,
     delivered: BTreeMap<RddId, Checksums>,
     pins_nodes: bool,
+    /// How many events this master has been sent, and has not written yet.
+    pub unrecorded: u32,
     /// How often this driver has saved to each folder.
     published: BTreeMap<String, u32>,
     pub jobs: BTreeMap<RddId, SubmittedJob>,
@@ -63,6 +65,7 @@ impl<H: Host> MasterConnection<H> {
             defined,
             delivered,
             pins_nodes: false,
+            unrecorded: 0,
             published: BTreeMap::new(),
             jobs,
             session_events: VecDeque::new(),
@@ -126,7 +129,8 @@ impl<H: Host> MasterConnection<H> {
         self.send(&FromDriver::PinNodes)
     }
 
-    pub fn record(&self, event: nmhost_protocol::events::Event) -> Result<()> {
+    pub fn record(&mut self, event: nmhost_protocol::events::Event) -> Result<()> {
+        self.unrecorded += 1;
         self.send(&FromDriver::Record(event))
     }
 
@@ -180,6 +184,7 @@ impl<H: Host> MasterConnection<H> {
             self.host.wait(Some(RECONNECT_DELAY))?.into_iter().for_each(|event| self.keep_for_session(event));
         }
         self.master = self.host.connect(Address::Master)?;
+        self.unrecorded = 0;
         self.send(&FromDriver::Start)?;
         self.send(&FromDriver::Reconnected)?;
         if self.pins_nodes {
@@ -207,6 +212,7 @@ impl<H: Host> MasterConnection<H> {
     fn handle_message(&mut self, message: ToDriver, accumulators: &mut impl AccumulatorSink) {
         match message {
             ToDriver::Ready => self.ready = true,
+            ToDriver::Recorded => self.unrecorded = self.unrecorded.saturating_sub(1),
             ToDriver::Delivered(stage, checksums) if self.defined.contains_key(&stage) => {
                 self.delivered.insert(stage, checksums);
             }

@@ -170,7 +170,10 @@ impl<H: Host> JobMaster<H> {
                     FromDriver::Delivered(stage, checksums) => {
                         self.scheduler.handle_delivered(stage, checksums)
                     }
-                    FromDriver::Record(event) => self.scheduler.log(event),
+                    FromDriver::Record(event) => {
+                        self.log.add(now, event);
+                        self.tell_driver(now, ToDriver::Recorded)?
+                    }
                     FromDriver::PinNodes => self.scheduler.handle_pin_nodes(),
                     FromDriver::Submit(job) => self.scheduler.handle_job(*job),
                     FromDriver::Cancel(job) => self.scheduler.handle_cancel(job),

@@ -39,7 +39,7 @@ pub enum FromDriver {
     Forget(Vec<RddId>),
     /// The driver will keep blocks that the master does not know of, so no node may be given up for a drain.
     PinNodes,
-    /// For the event log.
+    /// For the event log. It is answered with [`ToDriver::Recorded`].
     Record(nmhost_protocol::events::Event),
 }
 
@@ -92,6 +92,7 @@ pub struct BlockDependency {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToDriver {
     Ready,
+    Recorded,
     /// A result has used this stage, so it must come out the same under a later master.
     Delivered(RddId, Checksums),
     /// Accumulator updates, each with the task that made it.

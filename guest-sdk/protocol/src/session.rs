@@ -13,6 +13,8 @@ pub const MAX_STATEMENT_BYTES: usize = 1 << 20;
 pub enum Request {
     /// Runs one statement, which starts on this line of its script. It gets [`Response::Finished`].
     Execute { statement: String, line: u32 },
+    /// Fails in place of a statement that is too long to be sent. It gets [`Response::Finished`].
+    TooLong { line: u32 },
     /// Ends the running statement, if there is one. It has no response of its own.
     Cancel,
     /// Gets [`Response::Names`].

@@ -1,6 +1,8 @@
 //! The databases, tables and views that last. Each is a small file under the warehouse's `_catalog`, saved through the same
 //! commit as any output. So it works on S3, and of two sessions that create one name, one fails.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use nmhost_protocol::abi::{ErrorKind, FileInfo, WriteSummary};
@@ -21,6 +23,9 @@ const MAX_ENTRY_BYTES: u64 = 8 << 20;
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
+    /// The application that wrote it.
+    #[serde(default)]
+    application: String,
     #[serde(flatten)]
     entry: Entry,
 }
@@ -65,7 +70,10 @@ impl std::fmt::Display for TableName {
 }
 
 pub struct Catalog {
-    pub warehouse: String,
+    warehouse: String,
+    application: String,
+    /// The entries that this driver has written.
+    written: RefCell<BTreeSet<String>>,
 }
 
 /// Names become folders, so they have only Spark's few characters.
@@ -86,6 +94,43 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 impl Catalog {
+    pub fn new(warehouse: &str, application: &str) -> Self {
+        Self { warehouse: warehouse.into(), application: application.into(), written: RefCell::default() }
+    }
+
+    /// When a script runs again, after its driver was lost, it may create again what it had created.
+    fn is_from_earlier_run(&self, path: &str) -> Result<bool> {
+        let may_be = engine::runs_again() && !self.written.borrow().contains(path);
+        Ok(may_be
+            && files_at(path)?
+                .first()
+                .map(stored)
+                .transpose()?
+                .is_some_and(|it| it.application == self.application))
+    }
+
+    pub fn table_is_from_earlier_run(&self, name: &TableName) -> Result<bool> {
+        self.is_from_earlier_run(&self.table_path(name))
+    }
+
+    pub fn database_is_from_earlier_run(&self, name: &str) -> Result<bool> {
+        self.is_from_earlier_run(&self.database_path(name))
+    }
+
+    fn write(&self, path: &str, entry: Entry, replaces: bool) -> Result<()> {
+        let is_dropped = !files_at(path)?.is_empty() && read(path)?.is_none();
+        let replaces = replaces || is_dropped || self.is_from_earlier_run(path)?;
+        self.written.borrow_mut().insert(path.into());
+        save(
+            if replaces { Output::from(path).overwrite_table() } else { path.into() },
+            Some(self.stored(entry)),
+        )
+    }
+
+    fn stored(&self, entry: Entry) -> Stored {
+        Stored { version: VERSION, application: self.application.clone(), entry }
+    }
+
     fn table_path(&self, name: &TableName) -> String {
         format!("{}/_catalog/tables/{}/{}", self.warehouse, name.database, name.table)
     }
@@ -149,16 +194,16 @@ impl Catalog {
     }
 
     pub fn create_database(&self, name: &str) -> Result<()> {
-        write(&self.database_path(name), Entry::Database, false)
+        self.write(&self.database_path(name), Entry::Database, false)
     }
 
     pub fn put(&self, name: &TableName, entry: Entry, replaces: bool) -> Result<()> {
-        write(&self.table_path(name), entry, replaces)
+        self.write(&self.table_path(name), entry, replaces)
     }
 
     /// The entry goes first, so that a failure leaves files and not a table with some of its rows.
     pub fn drop_table(&self, name: &TableName, entry: &Entry) -> Result<()> {
-        remove(&self.table_path(name), Some(Entry::Dropped))?;
+        remove(&self.table_path(name), Some(self.stored(Entry::Dropped)))?;
         if let Entry::Table(Table { location: None, .. }) = entry {
             remove(&self.managed_location(name), None)
         } else {
@@ -167,7 +212,7 @@ impl Catalog {
     }
 
     pub fn drop_database(&self, name: &str) -> Result<()> {
-        remove(&self.database_path(name), Some(Entry::Dropped))
+        remove(&self.database_path(name), Some(self.stored(Entry::Dropped)))
     }
 }
 
@@ -191,6 +236,10 @@ fn entries(folder: &str) -> Result<Vec<(String, Entry)>> {
 }
 
 fn parse(file: &FileInfo) -> Result<Option<Entry>> {
+    Ok(Some(stored(file)?.entry).filter(|entry| !matches!(entry, Entry::Dropped)))
+}
+
+fn stored(file: &FileInfo) -> Result<Stored> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -214,19 +263,11 @@ fn parse(file: &FileInfo) -> Result<Option<Entry>> {
             file.path
         );
     }
-    let Stored { entry, .. } = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
-    Ok(Some(entry).filter(|entry| !matches!(entry, Entry::Dropped)))
+    serde_json::from_slice(&bytes).map_err(|error| damaged(&error))
 }
 
-fn write(path: &str, entry: Entry, replaces: bool) -> Result<()> {
-    let is_dropped = !files_at(path)?.is_empty() && read(path)?.is_none();
-    save(if replaces || is_dropped { Output::from(path).overwrite_table() } else { path.into() }, Some(entry))
-}
-
-fn save(output: Output, entry: Option<Entry>) -> Result<()> {
-    let text = entry.map(|entry| {
-        serde_json::to_string_pretty(&Stored { version: VERSION, entry }).expect("it is plain data") + "\n"
-    });
+fn save(output: Output, entry: Option<Stored>) -> Result<()> {
+    let text = entry.map(|entry| serde_json::to_string_pretty(&entry).expect("it is plain data") + "\n");
     let texts = StageInputs::default().rdd("query for the catalog", 1, move |_| text.clone().into_iter());
     let write = |texts: Items<'static, String>, files: &mut engine::PartFiles| {
         for text in texts {
@@ -239,7 +280,7 @@ fn save(output: Output, entry: Option<Entry>) -> Result<()> {
 }
 
 /// Replaces a folder in one commit, and then deletes what is left if it is on a file system.
-fn remove(path: &str, in_its_place: Option<Entry>) -> Result<()> {
+fn remove(path: &str, in_its_place: Option<Stored>) -> Result<()> {
     if matches!(engine::list_literal(path, &[]), Err(error) if error.kind == ErrorKind::NotFound) {
         return Ok(());
     }

@@ -66,6 +66,10 @@ fn serve(args: &[String]) -> Result<bool> {
                 goes_on = session::is_blank(&statement) || driver.execute(&statement, line);
                 channel.send(&Response::Finished { stops_script: !goes_on })?
             }
+            Request::TooLong { line } => {
+                goes_on = driver.fail(&syntax::too_long(), "", line);
+                channel.send(&Response::Finished { stops_script: !goes_on })?
+            }
             Request::Names => channel.send(&Response::Names(driver.names()))?,
             Request::Cancel => {}
         }
@@ -84,11 +88,14 @@ impl Driver {
                 eprintln!("Time taken: {:.3} seconds{fetched}", began.elapsed().as_secs_f64());
                 true
             }
-            Err(error) => {
-                eprintln!("{}", report(&error, statement, first_line));
-                self.spark.settings().ignores_errors && error.class() != "CANCELLED"
-            }
+            Err(error) => self.fail(&error, statement, first_line),
         }
+    }
+
+    /// Reports an error, and gives whether a script may go on.
+    fn fail(&self, error: &Error, statement: &str, first_line: u32) -> bool {
+        eprintln!("{}", report(error, statement, first_line));
+        self.spark.settings().ignores_errors && error.class() != "CANCELLED"
     }
 
     /// Gives the number of rows, if the statement has a result.

@@ -29,6 +29,8 @@ mod expressions;
 mod json;
 mod names;
 mod output;
+#[doc(hidden)]
+pub mod plans;
 mod rdds;
 mod session;
 mod settings;

@@ -34,6 +34,7 @@ pub struct SparkSession(pub(crate) Rc<State>);
 pub(crate) struct State {
     sc: SparkContext,
     planner: Arc<SessionState>,
+    catalog: Catalog,
     pub settings: RefCell<Arc<Settings>>,
     pub database: RefCell<String>,
     /// By their names in lower case.
@@ -56,6 +57,7 @@ impl SparkSession {
         let sc = SparkContext::new()?;
         let settings = Settings::of_job(&sc)?;
         Ok(Self(Rc::new(State {
+            catalog: Catalog::new(&settings.warehouse, sc.application_id()),
             sc,
             planner: Arc::new(execution::planner()),
             settings: RefCell::new(Arc::new(settings)),
@@ -135,8 +137,8 @@ impl SparkSession {
         self.0.settings.borrow().clone()
     }
 
-    pub(crate) fn catalog(&self) -> Catalog {
-        Catalog { warehouse: self.settings().warehouse.clone() }
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.0.catalog
     }
 
     pub(crate) fn sizing(&self) -> Sizing {
@@ -168,7 +170,8 @@ impl SparkSession {
             room -= stage.operators.len();
         }
         let failure = result.as_ref().err().map(|error| excerpt(&error.to_string(), MAX_LOGGED_TEXT / 4));
-        let recorded = engine::record(Event::QueryEnded { query, failure, stages });
+        let recorded = engine::record(Event::QueryEnded { query, failure, stages })
+            .and_then(|()| engine::await_records());
         result.and_then(|value| Ok(recorded.map(|()| value)?))
     }
 

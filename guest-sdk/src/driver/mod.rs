@@ -127,7 +127,15 @@ impl Driver {
 
     /// When `main` runs again, its first save to a folder may replace what its earlier run put there.
     pub fn allow_for_earlier_run(&self, operation: Operation) -> Operation {
-        let runs_again = self.instance_info.container.is_some() && self.instance_info.attempt.number > 1;
-        if runs_again && !self.connection.has_published(&operation) { redo(operation) } else { operation }
+        if self.runs_again() && !self.connection.has_published(&operation) {
+            redo(operation)
+        } else {
+            operation
+        }
+    }
+
+    /// Whether an earlier attempt of the application may have run `main` too.
+    pub fn runs_again(&self) -> bool {
+        self.instance_info.container.is_some() && self.instance_info.attempt.number > 1
     }
 }

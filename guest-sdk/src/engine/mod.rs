@@ -8,7 +8,7 @@ mod session;
 mod spill;
 mod stages;
 
-pub use self::session::{Session, is_interrupted, record};
+pub use self::session::{Session, await_records, is_interrupted, record};
 pub use self::spill::{SpillFile, SpillReader, SpillWriter};
 pub use self::stages::{Frames, Shuffle, StageInputs, fetch_frames};
 pub use crate::files::untyped::*;
@@ -22,6 +22,11 @@ pub fn fail<T>(error: impl std::fmt::Display) -> T {
 /// Adds to the running task's metrics.
 pub fn count(add: impl FnOnce(&mut nmhost_protocol::events::TaskMetrics)) {
     task::with(|task| add(&mut task.metrics))
+}
+
+/// Whether an earlier attempt of the application may have run `main` too.
+pub fn runs_again() -> bool {
+    crate::driver::with(|driver| Ok(driver.runs_again())).unwrap_or(false)
 }
 
 /// The memory of the running task.

@@ -50,3 +50,13 @@ pub fn is_interrupted() -> Result<bool> {
 pub fn record(event: events::Event) -> Result<()> {
     driver::with(|driver| driver.connection.record(event).map_err(Error::host))
 }
+
+/// Waits until the master has written the events, which would be lost if the driver ended first.
+pub fn await_records() -> Result<()> {
+    driver::with(|driver| {
+        while driver.connection.unrecorded > 0 {
+            driver.poll(None)?;
+        }
+        Ok(())
+    })
+}

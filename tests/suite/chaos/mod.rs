@@ -5,21 +5,25 @@
 
 mod lane;
 mod network;
+mod rdd_job;
 mod reader;
+mod sql_job;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use fastrand::Rng;
-use nmhost_cluster::{Client, Process, eventually};
+use nmhost_cluster::{Client, Command, Process, eventually};
 
 use self::lane::{HOSTS, Lane, NODES};
 use self::network::Network;
-use self::reader::TableReader;
+use self::rdd_job::RddJob;
+use self::sql_job::SqlJob;
 use crate::support::etcd::Etcd;
-use crate::support::{Submit, await_idle, files_under, guests, holds, text, tools};
+use crate::support::{Submit, await_idle, files_under, guests, holds, sql, tools};
 
 /// No limit on retries is lower than this, so every job must succeed.
 const MOST_FAULTS: usize = 3;
@@ -31,14 +35,27 @@ const NUMBERS: u64 = 30_000;
 
 type Counts = Mutex<BTreeMap<String, u64>>;
 
+/// A job that writes beneath a folder. It prints "started", and later "changing the table".
+trait Job {
+    fn command(&self, client: &Client, options: &str) -> Command;
+    /// Checks what it wrote, and gives something to count.
+    fn check(self: Box<Self>, folder: &Path, story: &str) -> (&'static str, u64);
+}
+
+/// The sum of the numbers that have each remainder by 101.
+fn sums() -> Vec<u64> {
+    (0..101).map(|remainder| (remainder..NUMBERS).step_by(101).sum()).collect()
+}
+
 #[test]
 fn jobs_give_exact_answers_while_their_cluster_is_broken_at_random() {
-    let asked = env::var("NMHOST_CHAOS").unwrap_or("6".into());
+    let asked = env::var("NMHOST_CHAOS").unwrap_or("8".into());
     let (runs, first) = asked.split_once(',').unwrap_or((&asked, "0"));
     let [runs, first] =
         [runs, first].map(|number| number.parse::<u64>().expect("NMHOST_CHAOS is RUNS or RUNS,FIRST"));
     let (seeds, counts) = (Mutex::new(first..first + runs), Counts::default());
     guests::jobs();
+    sql::module();
     thread::scope(|scope| {
         for number in 0..runs.div_ceil(2).min(MOST_LANES) {
             let (seeds, counts) = (&seeds, &counts);
@@ -72,8 +89,11 @@ fn run(lane: &mut Lane, alice: &Client, seed: u64, counts: &Counts) {
     let options =
         format!("--dir-rw . --deploy-mode {mode} --conf spark.speculation={} {executors}", random.bool());
     let kind = if random.u8(..4) == 0 { "unstable" } else { "stable" };
-    let reader = TableReader::start(&lane.cluster, &format!("{seed}/out-table"), &format!("{seed}-stop"));
-    let mut job = alice.job(&options, &format!("lineage chaos {kind} {seed}/out")).spawn();
+    let (kind, work): (_, Box<dyn Job>) = match seed % 3 {
+        2 => ("SQL", Box::new(SqlJob { seed })),
+        _ => (kind, Box::new(RddJob::new(&lane.cluster, kind, seed))),
+    };
+    let mut job = work.command(alice, &options).spawn();
     assert_eq!(job.next_line(), "started");
     // Half of the runs keep their faults for the saves to the table.
     let is_late = seed % 2 == 1;
@@ -105,10 +125,8 @@ fn run(lane: &mut Lane, alice: &Client, seed: u64, counts: &Counts) {
     // Only then is it known that nothing stale can come back.
     await_calm(lane, &story);
     let folder = lane.cluster.dir().join(seed.to_string());
-    let sums = Vec::from_iter((0..101).map(|remainder| (remainder..NUMBERS).step_by(101).sum::<u64>()));
-    let expected = (0..NUMBERS).map(|n| format!("{n} {}", sums[n as usize % 101]));
-    assert!(text::output_lines(&folder.join("out")).into_iter().eq(expected), "a wrong answer: {story}");
-    count("whole states that a reader saw", reader.finish(&story));
+    let (what, more) = work.check(&folder, &story);
+    count(what, more);
     fs::remove_dir_all(folder).unwrap();
     count("runs with the exact answer", 1);
     count(

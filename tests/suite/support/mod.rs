@@ -10,6 +10,7 @@ mod neighbour;
 pub mod outage;
 pub mod proxy;
 pub mod s3;
+pub mod sql;
 pub mod text;
 pub mod tools;
 mod usage;

@@ -179,7 +179,7 @@ impl Scheduler {
         if left == 0 { 1.0 } else { done as f32 / (done as f32 + left as f32) }
     }
 
-    pub fn log(&mut self, event: Event) {
+    fn log(&mut self, event: Event) {
         self.actions.push_back(Action::Log(event));
     }
 

@@ -1,6 +1,7 @@
 //! `CREATE` and `DROP`.
 
 use datafusion::sql::sqlparser::ast::{Ident, Query};
+use nmhost_sdk::engine;
 
 use crate::analysis::Relation;
 use crate::catalog::{self, DEFAULT_DATABASE, Entry, Table, TableName};
@@ -42,6 +43,7 @@ impl SparkSession {
         self.catalog().require_database(&name.database)?;
         match (self.catalog().get(&name)?, if_exists) {
             (None, _) | (Some(Entry::View { .. }), IfExists::Replace) => Ok(Some(name)),
+            _ if self.catalog().table_is_from_earlier_run(&name)? => Ok(Some(name)),
             (_, IfExists::Skip) => Ok(None),
             _ => bail!(
                 "TABLE_OR_VIEW_ALREADY_EXISTS",
@@ -153,7 +155,10 @@ impl SparkSession {
         let mut source = source_of(&clauses, location.unwrap_or(&catalog.managed_location(&name)))?;
         // A managed table's files are deleted with it, so it must not take over files that are there.
         let has_files = !catalog::files_at(&source.path)?.is_empty();
-        if has_files && (location.is_none() || rows.is_some()) {
+        // If the script runs again, the host lets the query replace only what this application wrote.
+        let is_repeated =
+            catalog.table_is_from_earlier_run(&name)? || (rows.is_some() && engine::runs_again());
+        if has_files && (location.is_none() || rows.is_some()) && !is_repeated {
             bail!(
                 "LOCATION_ALREADY_EXISTS",
                 "{} has files already; delete them, or make a table of them with LOCATION and no query",
@@ -165,7 +170,9 @@ impl SparkSession {
                 let values = with_keys_last(rows.values(), &clauses.partition_by, |value| &value.name)?;
                 let columns =
                     values.iter().map(|value| (value.name.clone(), value.data_type.clone())).collect();
-                let mode = self.mode_for_new_folder(&source);
+                // A folder that exists without files, as a dropped table's does on S3, cannot be created.
+                let is_empty_folder = !has_files && engine::list_literal(&source.path, &[]).is_ok();
+                let mode = if is_empty_folder { SaveMode::Append } else { SaveMode::ErrorIfExists };
                 self.write(
                     &self.target(source.clone(), clauses.partition_by.len(), mode),
                     rows.project(values)?,
@@ -190,18 +197,9 @@ impl SparkSession {
         )
     }
 
-    /// A folder that exists, such as one that a dropped table left on S3, has no files by now.
-    fn mode_for_new_folder(&self, source: &Source) -> SaveMode {
-        if nmhost_sdk::engine::list_literal(&source.path, &[]).is_ok() {
-            SaveMode::Append
-        } else {
-            SaveMode::ErrorIfExists
-        }
-    }
-
     pub(super) fn create_database(&self, name: &str, if_exists: IfExists) -> Result<()> {
         catalog::check_name(name)?;
-        match self.catalog().has_database(name)? {
+        match self.catalog().has_database(name)? && !self.catalog().database_is_from_earlier_run(name)? {
             false => self.catalog().create_database(name),
             true if if_exists == IfExists::Skip => Ok(()),
             true => bail!("SCHEMA_ALREADY_EXISTS", "the database `{name}` exists already; add IF NOT EXISTS"),

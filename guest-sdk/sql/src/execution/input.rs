@@ -17,12 +17,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Par
 use nmhost_sdk::engine::StageInputs;
 
 use super::Plan;
+use super::task::RunningTask;
 use crate::error::Result;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
-
-/// Which of its input's tasks a plan is run as.
-pub struct TaskNumber(pub usize);
 
 /// Rows that are divided among tasks.
 #[derive(Clone)]
@@ -133,13 +131,14 @@ impl ExecutionPlan for InputExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        let task = context.session_config().get_extension::<TaskNumber>().map_or(0, |task| task.0);
+        let task = context.session_config().get_extension::<RunningTask>().expect("plans run in tasks");
         let (open, metrics) = (self.input.open.clone(), BaselineMetrics::new(&self.metrics, 0));
         // It is opened when it is first read, so that a join's sides do not hold their buffers at once.
         let mut batches = SingleThreaded(None);
         let next = move || {
+            task.meters.read_if_due();
             let started = Instant::now();
-            let batch = batches.get().get_or_insert_with(|| open(task)).next();
+            let batch = batches.get().get_or_insert_with(|| open(task.number)).next();
             metrics.elapsed_compute().add_elapsed(started);
             Some(batch?.inspect(|batch| metrics.record_output(batch.num_rows())).map_err(Into::into))
         };

@@ -11,6 +11,7 @@ mod fragment;
 pub mod frames;
 mod input;
 mod join;
+mod meters;
 mod shuffle;
 mod sort;
 mod spill;

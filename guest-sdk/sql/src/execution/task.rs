@@ -11,10 +11,17 @@ use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use nmhost_sdk::engine;
 
-use super::input::TaskNumber;
+use super::meters::Meters;
 use super::spill::SpillBlocks;
 use super::{Batches, Plan};
 use crate::error::{Error, Result};
+
+/// What a plan's inputs learn of their task.
+pub struct RunningTask {
+    /// Which of the inputs' tasks it is.
+    pub number: usize,
+    pub meters: Meters,
+}
 
 /// Numbers that are added up over a stage's tasks.
 pub type Counts = Vec<u64>;
@@ -46,7 +53,10 @@ fn start(
     let disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Custom(Arc::new(SpillBlocks)));
     let environment =
         RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk);
-    let config = config.clone().with_extension(Arc::new(TaskNumber(task)));
+    // Natively, tasks are threads that share the driver's plan.
+    let plan = reset_plan_states(plan.clone())?;
+    let running = Arc::new(RunningTask { number: task, meters: Meters::new(plan.clone()) });
+    let config = config.clone().with_extension(running.clone());
     let (scalar, higher_order, aggregate, window) = Default::default();
     let context = TaskContext::new(
         None,
@@ -60,25 +70,15 @@ fn start(
     );
 
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("it has no drivers to start");
-    // Natively, tasks are threads that share the driver's plan.
-    let plan = reset_plan_states(plan.clone())?;
     let mut stream = runtime.block_on(async { plan.execute(0, Arc::new(context)) })?;
     let mut report = Some(report);
     Ok(Box::new(std::iter::from_fn(move || {
         report.as_ref()?;
         let batch = runtime.block_on(stream.next());
-        if batch.is_none() {
-            let mut counts = Counts::new();
-            count(&plan, &mut counts);
-            report.take()?(counts);
+        match batch {
+            Some(_) => running.meters.read_if_due(),
+            None => report.take()?(running.meters.totals()),
         }
         Some(batch?.map_err(Error::from))
     })))
-}
-
-fn count(plan: &Plan, into: &mut Counts) {
-    let metrics = plan.metrics().unwrap_or_default();
-    // These metrics are `usize`, whose 32 bits hold only four seconds. Longer times are too low by a multiple of that.
-    into.extend([metrics.output_rows(), metrics.elapsed_compute()].map(|count| count.unwrap_or(0) as u64));
-    plan.children().into_iter().for_each(|child| count(child, into));
 }

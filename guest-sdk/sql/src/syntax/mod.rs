@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token};
 
 pub use self::data_types::Columns;
 pub use self::statements::*;
+pub use self::tokens::too_long;
 use crate::error::{Error, Result, error};
 
 /// How deep the parser may recurse. A pair of brackets or a subquery takes one or two levels.

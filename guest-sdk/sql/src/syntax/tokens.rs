@@ -6,7 +6,7 @@ use nmhost_protocol::session::MAX_STATEMENT_BYTES;
 use nmhost_protocol::units::Size;
 
 use super::dialect::Spark;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, error};
 
 /// The parser reads `a + b + c` in a loop, but the tree that it makes is as deep as the chain is long.
 const MAX_CHAIN: usize = 5000;
@@ -19,10 +19,17 @@ pub fn too_deep() -> Error {
     )
 }
 
+pub fn too_long() -> Error {
+    let limit = Size(MAX_STATEMENT_BYTES as u64);
+    error!(
+        "STATEMENT_TOO_LONG",
+        "the statement is longer than {limit}; put its data in a file, and query that"
+    )
+}
+
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_STATEMENT_BYTES {
-        let (size, limit) = (Size(text.len() as u64), Size(MAX_STATEMENT_BYTES as u64));
-        bail!("STATEMENT_TOO_LONG", "the statement has {size}, and may have {limit}; put its data in a file");
+        return Err(too_long());
     }
     let raw = Tokenizer::new(&Spark, text)
         .with_unescape(false)

@@ -53,6 +53,10 @@ const OF_CSV: [&str; 10] = [
 const OF_JSON: [&str; 2] = ["primitivesasstring", "ignorenullfields"];
 const COMPRESSIONS: [&str; 8] = ["gz", "gzip", "zst", "zstd", "bz2", "deflate", "snappy", "lz4"];
 
+pub fn is_compressed(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, extension)| COMPRESSIONS.contains(&&*extension.to_lowercase()))
+}
+
 impl Format {
     pub fn named(name: &str) -> Result<Self> {
         Ok(match &*name.to_lowercase() {

@@ -169,6 +169,9 @@ fn list(source: &Source, filters: &[PartitionFilter]) -> Result<Vec<FileInfo>> {
         },
         false => engine::list(&source.path, filters).map_err(|error| error!("PATH_NOT_FOUND", "{error}"))?,
     };
+    if let Some(first) = files.iter().find(|file| file.bytes == 0 && source.format == Format::Parquet) {
+        eprintln!("nmhost: skipping {:?} and any other file that is empty", first.path);
+    }
     files.retain(|file| file.bytes > 0);
     Ok(files)
 }

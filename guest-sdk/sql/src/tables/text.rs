@@ -9,7 +9,7 @@ use nmhost_protocol::abi::FileInfo;
 use nmhost_sdk::Data;
 use nmhost_sdk::engine::{self, StageInputs, TextLines, TextSplit, TextSplits};
 
-use super::source::ParseMode;
+use super::source::{ParseMode, is_compressed};
 use super::table::{FileContext, FileScan, FileTasks};
 use super::{Source, schema_of};
 use crate::error::{Result, bail};
@@ -22,10 +22,11 @@ use crate::types::{self, STRING};
 pub const BATCH_BYTES: usize = 2 << 20;
 
 pub fn scan(scan: FileScan, read: fn(&Arc<FileScan>, TextSplit) -> Result<Batches>) -> Result<FileTasks> {
-    let is_compressed =
-        |file: &FileInfo| super::Format::of_path(&file.path).is_some() && file.path.matches('.').count() > 1;
-    let whole: f64 =
-        scan.files.iter().map(|file| file.bytes as f64 * if is_compressed(file) { 4.0 } else { 1.0 }).sum();
+    let whole: f64 = scan
+        .files
+        .iter()
+        .map(|file| file.bytes as f64 * if is_compressed(&file.path) { 4.0 } else { 1.0 })
+        .sum();
     // Parsing text takes far longer for each byte than reading Parquet does.
     let tasks = scan.context.sizing.scan_tasks(4.0 * whole);
     let splits = TextSplits::new(&scan.context.sc, scan.files.clone(), scan.source.reading()?, Some(tasks))?;

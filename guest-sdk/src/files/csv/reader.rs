@@ -63,9 +63,7 @@ impl CsvReader {
         }
         loop {
             let offset = self.next_row()?;
-            if self.may_be_unquoted && self.row.has_line_break() {
-                self.check_not_several_records::<T>(offset);
-            }
+            self.check_quotes::<T>(offset);
             match T::deserialize(RowDeserializer { layout: &self.layout, row: &self.row }) {
                 Ok(item) => return Some(item),
                 Err(error) => match (error.missing_column(), &self.layout.header) {
@@ -75,6 +73,13 @@ impl CsvReader {
                     _ => self.file.reject(Rejected::Text(offset, self.row.raw()), error),
                 },
             }
+        }
+    }
+
+    #[inline]
+    pub fn check_quotes<T: DeserializeOwned>(&self, offset: u64) {
+        if self.may_be_unquoted && self.row.has_line_break() {
+            self.check_not_several_records::<T>(offset);
         }
     }
 

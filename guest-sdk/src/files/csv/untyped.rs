@@ -73,7 +73,9 @@ impl CsvRows {
     /// Moves to the next row, and gives its offset.
     pub fn advance(&mut self) -> Option<u64> {
         self.unquoted.take();
-        self.reader.next_row()
+        let offset = self.reader.next_row()?;
+        self.reader.check_quotes::<Vec<Option<String>>>(offset);
+        Some(offset)
     }
 
     pub fn width(&self) -> usize {

@@ -70,7 +70,11 @@ impl Input {
 /// Gives the last line of the statement that stopped the script, if one did.
 async fn run_script(mut script: Script, mut session: Session<'_>) -> Result<Option<u32>> {
     while let Some(statement) = script.next().await? {
-        if !is_blank(&statement.text) && session.execute(&statement.text, statement.line).await? {
+        let stops = match statement.is_too_long {
+            true => session.refuse_too_long(statement.line).await?,
+            false => !is_blank(&statement.text) && session.execute(&statement.text, statement.line).await?,
+        };
+        if stops {
             return Ok(Some(statement.last_line()));
         }
     }

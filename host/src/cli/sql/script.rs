@@ -19,12 +19,16 @@ pub struct Script {
     line: u32,
     bytes_read: u64,
     follows_return: bool,
+    /// The state within a statement that is too long, whose rest is yet to be skipped.
+    skipped: Option<Splitter>,
 }
 
 /// A statement, with the spaces and comments before it. It may be blank.
 pub struct Statement {
     pub text: String,
     pub line: u32,
+    /// It has no text then.
+    pub is_too_long: bool,
 }
 
 impl Statement {
@@ -45,23 +49,36 @@ pub fn too_long() -> String {
 impl Script {
     pub fn new(name: &str, source: impl AsyncRead + Send + Unpin + 'static) -> Self {
         let source = BufReader::with_capacity(64 << 10, Box::new(source) as Box<_>);
-        Self { name: name.into(), source, line: 1, bytes_read: 0, follows_return: false }
+        Self { name: name.into(), source, line: 1, bytes_read: 0, follows_return: false, skipped: None }
     }
 
     /// Gives `None` at the end of the script, or at `exit`. It waits for nothing after a statement's semicolon.
     pub async fn next(&mut self) -> Result<Option<Statement>> {
         let bytes = self.read_statement().await?;
         let (line, next_line) = (self.line, line_after(self.line, &bytes));
+        if bytes.len() > MAX_STATEMENT_BYTES {
+            self.line = next_line;
+            let line = line_after(line, &bytes[..bytes.len() - bytes.trim_ascii_start().len()]);
+            return Ok(Some(Statement { text: String::new(), line, is_too_long: true }));
+        }
         let text = String::from_utf8(bytes)
             .map_err(|error| self.not_utf8(&error.as_bytes()[..error.utf8_error().valid_up_to()]))?;
         self.line = next_line;
-        Ok((!text.is_empty() && !is_exit(&text)).then_some(Statement { text, line }))
+        Ok((!text.is_empty() && !is_exit(&text)).then_some(Statement { text, line, is_too_long: false }))
     }
 
     /// Reads all of the script, for a driver in cluster mode.
     pub async fn whole(mut self) -> Result<String> {
         let mut whole = String::new();
         while let Some(statement) = self.next().await? {
+            if statement.is_too_long {
+                return Err(failed(format!(
+                    "the statement on line {} of {} {}",
+                    statement.line,
+                    self.name,
+                    too_long()
+                )));
+            }
             whole += &statement.text;
             if whole.len() > MAX_SUBMITTED_BYTES {
                 let most = Size(MAX_SUBMITTED_BYTES as u64);
@@ -95,13 +112,20 @@ impl Script {
                 (0, _) => return Err(self.not_utf8(&text)),
                 _ => byte,
             };
+            if let Some(skipped) = &mut self.skipped {
+                self.line = line_after(self.line, &[byte]);
+                if skipped.ends_statement(byte) {
+                    self.skipped = None;
+                }
+                continue;
+            }
             text.push(byte);
             if self.bytes_read == BYTE_ORDER_MARK.len() as u64 && text == BYTE_ORDER_MARK {
                 text.clear();
-            } else if text.len() > MAX_STATEMENT_BYTES {
-                let line = line_after(self.line, &text[..text.len() - text.trim_ascii_start().len()]);
-                return Err(failed(format!("the statement on line {line} of {} {}", self.name, too_long())));
             } else if splitter.ends_statement(byte) {
+                return Ok(text);
+            } else if text.len() > MAX_STATEMENT_BYTES {
+                self.skipped = Some(splitter);
                 return Ok(text);
             }
         }
@@ -137,7 +161,7 @@ mod tests {
         let ((mut writer, reader), bytes) = (tokio::io::duplex(1), bytes.into());
         tokio::spawn(async move { writer.write_all(&bytes).await });
         let (mut script, mut all) = (Script::new("a.sql", reader), Vec::new());
-        while let Some(Statement { text, line }) = script.next().await? {
+        while let Some(Statement { text, line, .. }) = script.next().await? {
             all.push((text, line));
         }
         Ok(all)

@@ -45,8 +45,17 @@ impl<'a> Session<'a> {
         line: u32,
         cancel: impl Future<Output = ()>,
     ) -> Result<bool> {
+        self.run(&Request::Execute { statement: statement.into(), line }, cancel).await
+    }
+
+    /// The driver reports it, since only the driver knows whether an error stops the script.
+    pub async fn refuse_too_long(&mut self, line: u32) -> Result<bool> {
+        self.run(&Request::TooLong { line }, future::pending()).await
+    }
+
+    async fn run(&mut self, request: &Request, cancel: impl Future<Output = ()>) -> Result<bool> {
         self.console.restart_progress();
-        self.send(&Request::Execute { statement: statement.into(), line }).await?;
+        self.send(request).await?;
         let response = tokio::select! {
             response = self.receive() => response?,
             () = cancel => {

@@ -10,20 +10,20 @@ mod datetime_fields;
 mod datetime_texts;
 mod encodings;
 mod hashes;
+mod json_paths;
+mod json_values;
+mod maps;
 mod math;
 mod number_formats;
 mod random;
 mod regexps;
 mod rounding;
+mod sequence;
 mod strings;
+mod structs;
 mod substrings;
 mod times;
 mod urls;
-mod json_paths;
-mod json_values;
-mod maps;
-mod sequence;
-mod structs;
 
 use std::ops::RangeInclusive;
 

@@ -1,0 +1,110 @@
+"""Replays the queries of DataFusion's logic tests in one instance and as stages of forks, and compares the two.
+
+Usage: logic_tests.py JOB [FILE_REGEX]    JOB is the module of the crate in `job`, or a native build of it.
+
+Tables that the tests read from files are not in their package, so the queries of those do not run.
+"""
+
+import json
+import math
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from engine import DATA, ENVIRONMENT, NMHOST
+
+PACKAGE, VERSION = "datafusion-sqllogictest", "55.2.0"
+SECONDS_FOR_A_FILE = 240
+# What these give may differ between two runs.
+UNSTABLE = re.compile(r"\b(random|rand|uuid|now|current_time\w*|approx_\w+|shuffle)\s*\(", re.IGNORECASE)
+
+Rows = list[list[str]]
+
+
+def files() -> Iterator[tuple[str, str]]:
+    with tempfile.TemporaryDirectory() as outside:
+        subprocess.run(["cargo", "info", "--quiet", f"{PACKAGE}@{VERSION}"], cwd=outside, check=True, capture_output=True)
+    with tarfile.open(next(Path.home().glob(f".cargo/registry/cache/*/{PACKAGE}-{VERSION}.crate"))) as archive:
+        for member in archive:
+            if member.name.endswith(".slt") and (file := archive.extractfile(member)):
+                yield member.name.partition("test_files/")[2], file.read().decode()
+
+
+def statements(text: str) -> list[tuple[bool, str]]:
+    """Whether each is a query, and its text. Those that are meant to fail, and settings, are left out."""
+    found = []
+    for block in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n", "", text)):
+        head, _, body = block.strip().partition("\n")
+        sql = body.partition("\n----")[0]
+        is_left_out = "error" in head or re.match(r"\s*(re)?set\s|\s*copy\s|\s*create.*external", sql, re.IGNORECASE)
+        if head.startswith(("statement", "query")) and sql and not is_left_out:
+            found.append((bool(re.match(r"[\s(]*(select|with|values)\b", sql, re.IGNORECASE)), sql))
+    return found
+
+
+def rounded(rows: Rows) -> Rows:
+    """Sums of doubles depend on how the rows are divided."""
+
+    def cell(text: str) -> str:
+        is_float = re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", text) and math.isfinite(float(text))
+        return f"{float(text) if abs(float(text)) > 1e-12 else 0:.9g}" if is_float else text
+
+    return [[cell(text) for text in row] for row in rows]
+
+
+def verdict(sql: str, alone: Rows, forked: dict[str, Rows]) -> str:
+    if "Ok" not in forked:
+        return "fails in forks"
+    if UNSTABLE.search(sql):
+        return "unstable"
+    one, other = rounded(alone), rounded(forked["Ok"])
+    if one == other:
+        return "same"
+    if sorted(one) != sorted(other):
+        return "other rows"
+    ends_sorted = re.search(r"order\s+by\s[^()]*$", sql, re.IGNORECASE)
+    return "other order under ORDER BY" if ends_sorted else "same, in another order"
+
+
+def replay(job: Path, name: str, todo: list[tuple[bool, str]]) -> Iterator[str]:
+    """A query that ends the driver is skipped, and the rest get another."""
+    first, script = 0, DATA / "logic.json"
+    launcher: list[str | Path] = [NMHOST, "submit", "--master", "local[2]", "--dir", DATA]
+    while first < len(todo):
+        script.write_text(json.dumps(todo))
+        command: list[str | Path] = ["timeout", str(SECONDS_FOR_A_FILE), *(launcher if job.suffix == ".wasm" else [])]
+        done = subprocess.run([*command, job, "logic", script, str(first)], capture_output=True, env=ENVIRONMENT)
+        events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith(b"{") and line.endswith(b"}")]
+        for event in (event for event in events if "ended" in event):
+            found = verdict(sql := todo[event["ended"]][1], event["alone"], event["forked"])
+            if not found.startswith(("same", "unstable")):
+                print(f"{name}: {found}: {' '.join(sql.split())[:400]}")
+                print(f"    alone:  {str(event['alone'])[:300]}\n    forked: {str(event['forked'])[:300]}", flush=True)
+            yield found
+        if done.returncode == 0 or not events:
+            return
+        last = events[-1]
+        number = last.get("began", last.get("forking", last.get("ended")))
+        if "forking" in last:
+            print(f"{name}: ends the driver: {todo[number][1][:300]}\n    {done.stderr.decode()[-300:]}")
+        yield "ends the driver in forks" if "forking" in last else "ends the driver in one instance"
+        todo[number], first = (False, "SELECT 1"), max(first, number + 1)
+
+
+def main() -> None:
+    job, pattern = Path(sys.argv[1]).resolve(), "".join(sys.argv[2:])
+    counts: Counter[str] = Counter()
+    for name, text in files():
+        if re.search(pattern, name):
+            counts.update(replay(job, name, statements(text)))
+    for found, count in counts.most_common():
+        print(f"{count:>6} {found}")
+
+
+if __name__ == "__main__":
+    main()
