@@ -8,6 +8,9 @@ GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-parquet-exa
 TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job -p nmhost-samples
 SUITE := -p nmhost-suite
 SIMULATION := -p nmhost-simulation
+SQL_JOB := --target wasm32-wasip1 -p nmhost-sql-job
+# As in host/build.rs.
+ZSTD_TOOLS := CC_wasm32_wasip1=cc AR_wasm32_wasip1=ar
 
 LINTERS := target/linters
 ANALYSTS := target/analysts
@@ -16,7 +19,7 @@ SQL_PEERS := target/sql-peers
 UI_LINTERS := target/ui-linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!(/usr/bin/env bash|/bin/sh)')
 
-.PHONY: demo test test-formats test-web test-sql simulate chaos dist test-install bench lint release
+.PHONY: demo test test-formats test-web test-sql test-sql-long simulate chaos dist test-install bench lint release
 .PHONY: wasip1 wasip2 seaweedfs etcd promtool
 .NOTPARALLEL:
 
@@ -34,6 +37,7 @@ test: wasip1 wasip2 seaweedfs etcd
 	cargo test --locked $(SUITE)
 	$(MAKE) test-formats
 	$(MAKE) test-web
+	$(MAKE) test-sql
 
 # Exchanges files with DuckDB, pandas and pyarrow. If those cannot be installed it says so, and in CI it fails.
 test-formats: wasip1
@@ -52,6 +56,16 @@ test-sql:
 	if $(MAKE) $(SQL_PEERS)/installed; then $(SQL_PEERS)/bin/python -m unittest discover tests/interop/sql; else \
 	  echo "WARNING: DuckDB and TPC's queries and data could not be installed, so SQL's answers are NOT TESTED" >&2; \
 	  test -z "$$CI"; fi
+
+# Not in CI, for its time: the Rust API, DataFusion's logic tests, and TPC's queries at scale. See tests/interop/sql.
+LONG_SQL = NMHOST=$(or $(NMHOST),target/release/nmhost) $(SQL_PEERS)/bin/python tests/interop/sql
+test-sql-long: release $(SQL_PEERS)/installed
+	$(ZSTD_TOOLS) CARGO_ENCODED_RUSTFLAGS=-Ctarget-feature=+simd128 \
+	  cargo build --locked $(SQL_JOB) --profile guest-sql --target-dir target/embedded
+	$(LONG_SQL)/logic_tests.py target/embedded/wasm32-wasip1/guest-sql/nmhost-sql-job.wasm
+	$(LONG_SQL)/test_tpc.py tpch --scale 1
+	$(LONG_SQL)/test_tpc.py tpcds --scale 1
+	$(LONG_SQL)/test_tpc.py tpch --scale 10 --executor-memory 512m
 
 # The long forms of two tests: see docs/internals/recovery.md.
 SEEDS ?= 100000
@@ -81,6 +95,7 @@ lint: wasip1 $(LINTERS)/installed $(UI_LINTERS)/installed
 	cargo clippy --locked --all-targets --no-default-features $(HOSTS) -p nmhost-fuzz -p nmhost-bare-quinn -- -D warnings
 	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) $(SIMULATION) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
+	$(ZSTD_TOOLS) cargo clippy --locked $(SQL_JOB) -p nmhost-sql -- -D warnings
 	$(LINTERS)/bin/ruff check tests
 	$(LINTERS)/bin/ruff format --check tests
 	$(LINTERS)/bin/mypy --config-file tests/mypy.ini

@@ -35,12 +35,7 @@ struct Stored {
 pub enum Entry {
     Database,
     Table(Table),
-    /// `database` is that of the tables which the query names without one.
-    View {
-        query: String,
-        columns: Vec<String>,
-        database: String,
-    },
+    View(View),
     /// Stands for a dropped entry on S3, where a job cannot delete.
     Dropped,
 }
@@ -54,6 +49,17 @@ pub struct Table {
     pub options: Options,
     /// `None` for a managed table, whose files are in the warehouse, and are deleted when it is dropped.
     pub location: Option<String>,
+}
+
+/// It is resolved at each use, so it sees the files and the views of that moment.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct View {
+    pub query: String,
+    pub columns: Vec<String>,
+    /// That of the tables which the query names without one.
+    pub database: String,
+    /// As in Spark, the query keeps the zone of the session that wrote it.
+    pub time_zone: String,
 }
 
 /// A table's or a view's database and name, in lower case.

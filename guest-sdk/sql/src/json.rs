@@ -35,13 +35,21 @@ pub enum Kind<'t> {
 struct Parser<'t> {
     text: &'t str,
     at: usize,
-    /// Whether `NaN` and `Infinity` are numbers.
-    reads_nan: bool,
+    leniency: Leniency,
+}
+
+/// What is read besides JSON. Spark's functions differ in that.
+#[derive(Clone, Copy)]
+pub struct Leniency {
+    /// `NaN` and `Infinity` as numbers.
+    pub nan: bool,
+    /// Tabs and their like in a text, without an escape.
+    pub controls: bool,
 }
 
 impl<'t> Json<'t> {
     pub fn parse(text: &'t str) -> Result<Self, String> {
-        let mut parser = Parser { text, at: 0, reads_nan: true };
+        let mut parser = Parser { text, at: 0, leniency: Leniency { nan: true, controls: true } };
         let value = parser
             .value(0)
             .and_then(|value| parser.peek().map_or(Ok(value), |_| Err("more follows the value")));
@@ -51,8 +59,8 @@ impl<'t> Json<'t> {
     }
 
     /// The first value of a text. Spark's functions do not look at what follows it.
-    pub fn parse_start(text: &'t str, reads_nan: bool) -> Option<Self> {
-        Parser { text, at: 0, reads_nan }.value(0).ok()
+    pub fn parse_start(text: &'t str, leniency: Leniency) -> Option<Self> {
+        Parser { text, at: 0, leniency }.value(0).ok()
     }
 
     /// If a key comes twice, the last counts.
@@ -152,7 +160,7 @@ impl<'t> Parser<'t> {
                 let kind = match &self.text[start..start + length] {
                     "null" => Kind::Null,
                     "true" | "false" => Kind::Boolean,
-                    "NaN" | "Infinity" | "+Infinity" | "-Infinity" if self.reads_nan => Kind::Number,
+                    "NaN" | "Infinity" | "+Infinity" | "-Infinity" if self.leniency.nan => Kind::Number,
                     word if is_number(word) => Kind::Number,
                     _ => return Err("a value is expected"),
                 };
@@ -171,22 +179,28 @@ impl<'t> Parser<'t> {
             match *self.text.as_bytes().get(self.at).ok_or("a quote is never closed")? {
                 b'\\' => (self.at, has_escapes) = (self.at + 2, true),
                 byte if byte == quote => break,
+                ..b' ' if !self.leniency.controls => return Err("a control character has no escape"),
                 _ => self.at += 1,
             }
         }
         self.at += 1;
         let inner = &self.text[start + 1..self.at - 1];
-        match (has_escapes, quote) {
-            (false, _) => Ok(inner.into()),
-            (_, b'"') => serde_json::from_str(&self.text[start..self.at])
-                .map(Cow::Owned)
-                .map_err(|_| "an escape is not valid"),
-            _ => {
-                let requoted =
-                    format!("\"{}\"", inner.replace("\\'", "'").replace("\\\"", "\"").replace('"', "\\\""));
-                serde_json::from_str(&requoted).map(Cow::Owned).map_err(|_| "an escape is not valid")
+        if !has_escapes {
+            return Ok(inner.into());
+        }
+        // serde_json takes only double quotes, and no control characters.
+        let (mut strict, mut letters) = (String::from('"'), inner.chars());
+        while let Some(letter) = letters.next() {
+            match letter {
+                '\\' => match letters.next() {
+                    Some('\'') => strict.push('\''),
+                    escaped => strict.extend(['\\'].into_iter().chain(escaped)),
+                },
+                '"' | ..' ' => strict += &format!("\\u{:04x}", u32::from(letter)),
+                _ => strict.push(letter),
             }
         }
+        serde_json::from_str(&(strict + "\"")).map(Cow::Owned).map_err(|_| "an escape is not valid")
     }
 }
 
@@ -283,6 +297,11 @@ impl ArrayMaker<'_> {
                 Arc::new(StringViewArray::from_iter(fitting.iter().map(|it| time_of(it.1?)))),
                 to,
             )?,
+            // Spark's functions drop the commas that group a decimal's digits.
+            DataType::Decimal128(..) if self.copies_text => {
+                let texts = fitting.iter().map(|it| Some(text_of(it.1?).replace(',', "")));
+                (self.convert)(Arc::new(StringViewArray::from_iter(texts)), to)?
+            }
             DataType::Binary => Arc::new(BinaryArray::from_iter(
                 fitting.iter().map(|it| BASE64_STANDARD.decode(&*text_of(it.1?)).ok()),
             )),

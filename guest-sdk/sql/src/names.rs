@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::Ident;
 
 use crate::analysis::{Analyzer, Relation};
-use crate::catalog::{Entry, TableName};
+use crate::catalog::{Entry, TableName, View};
 use crate::error::{Error, Result, bail, error, suggestion};
+use crate::expressions::{Zone, tell_kernels_apart};
 use crate::session::SparkSession;
 use crate::syntax;
 use crate::tables::{FileTable, Format, InputTable, Source};
@@ -18,12 +19,7 @@ const FORMATS: [&str; 9] = ["parquet", "csv", "json", "text", "orc", "avro", "de
 
 #[derive(Clone)]
 pub enum TemporaryView {
-    /// It is resolved at each use, so it sees the files and the views of that moment.
-    Query {
-        query: String,
-        columns: Vec<String>,
-        database: String,
-    },
+    Query(View),
     Files(Source),
     Rows(Relation),
 }
@@ -179,14 +175,10 @@ impl SparkSession {
                 Arc::new(FileTable::open(self.file_context(analyzer.binder), source)?),
             );
         }
-        let (name, query, columns, database, is_temporary) = match named {
+        let (name, View { query, columns, database, time_zone }, is_temporary) = match named {
             Named::Temporary(_, TemporaryView::Rows(rows)) => return rows.renewed(),
-            Named::Temporary(name, TemporaryView::Query { query, columns, database }) => {
-                (name, query, columns, database, true)
-            }
-            Named::Lasting(name, Entry::View { query, columns, database }) => {
-                (name.table, query, columns, database, false)
-            }
+            Named::Temporary(name, TemporaryView::Query(view)) => (name, view, true),
+            Named::Lasting(name, Entry::View(view)) => (name.table, view, false),
             _ => bail!(
                 "FAILED_READ_FILE",
                 "the catalog has a database's entry where a table's should be; delete its folder"
@@ -194,6 +186,7 @@ impl SparkSession {
         };
         let mut inner = analyzer.for_view();
         (inner.database, inner.sees_temporary_views) = (database, is_temporary);
+        (inner.binder.zone, inner.time_zone) = (Zone::parse(&time_zone)?, time_zone);
         if inner.view_depth > MAX_VIEW_DEPTH {
             bail!(
                 "RECURSIVE_VIEW",
@@ -201,7 +194,11 @@ impl SparkSession {
             );
         }
         let resolved = syntax::parse(&query, |parser| Ok(parser.parse_query()?))
-            .and_then(|query| inner.query(&query)?.renamed(&columns));
+            .and_then(|query| inner.query(&query)?.renamed(&columns))
+            .and_then(|rows| match inner.time_zone == analyzer.time_zone {
+                true => Ok(rows),
+                false => Ok(Relation { plan: tell_kernels_apart(rows.plan, &inner.time_zone)?, ..rows }),
+            });
         resolved.map_err(|error| match error.class() {
             "RECURSIVE_VIEW" | "CANCELLED" => error.without_place(),
             class => Error::new(class, format!("in the view `{name}`, {}", error.message())),

@@ -139,7 +139,8 @@ fn every_format_gives_back_what_was_written() {
 fn the_catalog_has_a_version() {
     const TABLE: &str = r#"{"version": 1, "application": "application_1_0001", "kind": "table", "format": "csv",
         "columns": [["id", "INT"], ["day", "DATE"]], "partition_by": ["day"], "options": {"sep": ";"}, "location": null}"#;
-    const VIEW: &str = r#"{"version": 1, "kind": "view", "query": "SELECT id + 1 FROM t", "columns": ["n"], "database": "d"}"#;
+    const VIEW: &str = r#"{"version": 1, "kind": "view", "query": "SELECT id + 1 FROM t", "columns": ["n"], "database": "d",
+        "time_zone": "UTC"}"#;
     let folder = nmhost().empty_cluster();
     let entry =
         |name: &str, text: &str| put(&folder, &format!("spark-warehouse/_catalog/{name}/part-00000"), text);

@@ -64,6 +64,8 @@ pub struct Attribute {
 pub struct Analyzer<'s> {
     pub session: &'s SparkSession,
     pub binder: Binder,
+    /// The name of the binder's zone.
+    pub time_zone: String,
     /// The database of tables that are named without one.
     pub database: String,
     /// A lasting view must not mean other tables in a session that has temporary ones of the same names.
@@ -211,6 +213,7 @@ impl<'s> Analyzer<'s> {
         Self {
             session,
             binder,
+            time_zone: session.settings().zone_name().into(),
             database,
             sees_temporary_views: true,
             view_depth: 0,

@@ -50,6 +50,11 @@ impl Analyzer<'_> {
         if let Some(condition) = &select.selection {
             input = self.filter(input, condition)?;
         }
+        if let ast::GroupByExpr::Expressions(keys, _) = &select.group_by
+            && keys.iter().any(is_time_window)
+        {
+            refuse!("GROUP BY window(...); group by date_trunc, or by unix_seconds(time) DIV seconds");
+        }
         let base = Scope { windows: &select.named_window, ..Scope::new(self, &input.columns) };
         let (mut items, mut generators) = base.select_list(&select.projection)?;
         let with_items = Scope { aliases: &items, ..base.clone() };
@@ -100,6 +105,11 @@ impl Analyzer<'_> {
         let keys = Scope { aliases: &items, ..Scope::new(self, &input.columns) }.order_by(order_by)?;
         input.then(|plan| plan.sort(keys))
     }
+}
+
+/// The select list is resolved first, and would fail on the column that such a key makes.
+fn is_time_window(key: &Sql) -> bool {
+    matches!(key, Sql::Function(call) if ["window", "session_window"].contains(&&*call.name.to_string().to_lowercase()))
 }
 
 /// A key that is not selected is computed beside the items, and dropped after the sort.

@@ -37,6 +37,11 @@ impl Scope<'_> {
         // DataFusion joins only with a correlated subquery that is an aggregate.
         let (data_type, is_plain) = (column.data_type.clone(), relation.plan.all_out_ref_exprs().is_empty());
         let value = match beneath_limit_of_one(&relation)? {
+            Some((rows, value, _)) if rows.max_rows().is_some_and(|rows| rows <= 1) => {
+                let only = Relation { plan: rows, columns: Vec::new() }
+                    .project(vec![Typed::new(value, data_type.clone())])?;
+                Typed::new(logical::scalar_subquery(Arc::new(only.plan)), data_type)
+            }
             Some((rows, value, order)) if !is_plain => {
                 aggregated(rows, Typed::new(first_value(value, order), data_type))?
             }

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::{Ident, Query};
 use nmhost_sdk::engine;
 
 use crate::analysis::Relation;
-use crate::catalog::{self, DEFAULT_DATABASE, Entry, Table, TableName};
+use crate::catalog::{self, DEFAULT_DATABASE, Entry, Table, TableName, View};
 use crate::error::{Result, bail, error, refuse};
 use crate::names::{CacheKey, Named, TemporaryView, table_name};
 use crate::session::SparkSession;
@@ -42,7 +42,7 @@ impl SparkSession {
         catalog::check_name(&name.table)?;
         self.catalog().require_database(&name.database)?;
         match (self.catalog().get(&name)?, if_exists) {
-            (None, _) | (Some(Entry::View { .. }), IfExists::Replace) => Ok(Some(name)),
+            (None, _) | (Some(Entry::View(_)), IfExists::Replace) => Ok(Some(name)),
             _ if self.catalog().table_is_from_earlier_run(&name)? => Ok(Some(name)),
             (_, IfExists::Skip) => Ok(None),
             _ => bail!(
@@ -98,17 +98,13 @@ impl SparkSession {
             .and_then(|parsed| analyzer.query(&parsed));
         let relation = resolved.map_err(crate::Error::without_place)?.renamed(&columns)?;
         check_unique(relation.columns.iter().map(|column| &column.name))?;
-        let database = analyzer.database;
+        let view = View { query, columns, database: analyzer.database, time_zone: analyzer.time_zone };
         if is_temporary {
-            return self.put_temporary_view(
-                parts,
-                if_exists,
-                TemporaryView::Query { query, columns, database },
-            );
+            return self.put_temporary_view(parts, if_exists, TemporaryView::Query(view));
         }
         let Some(name) = self.new_name(parts, if_exists)? else { return Ok(()) };
         self.invalidate_caches();
-        self.catalog().put(&name, Entry::View { query, columns, database }, if_exists == IfExists::Replace)
+        self.catalog().put(&name, Entry::View(view), if_exists == IfExists::Replace)
     }
 
     pub(super) fn create_view_of_files(
@@ -218,7 +214,7 @@ impl SparkSession {
         match &named {
             Named::Path(_) => refuse!("dropping a path; delete its files"),
             Named::Temporary(name, _) => drop(self.0.views.borrow_mut().remove(name)),
-            Named::Lasting(name, entry) if matches!(entry, Entry::View { .. }) == is_view => {
+            Named::Lasting(name, entry) if matches!(entry, Entry::View(_)) == is_view => {
                 self.catalog().drop_table(name, entry)?
             }
             Named::Lasting(name, _) => {

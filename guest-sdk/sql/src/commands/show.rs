@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::Ident;
 use super::{rows, texts};
 use crate::analysis::{GENERATORS, Relation};
 use crate::catalog::Entry;
+use crate::catalog::View;
 use crate::error::{Result, bail};
 use crate::expressions::functions;
 use crate::names::Named;
@@ -71,7 +72,7 @@ impl SparkSession {
             .catalog()
             .tables(&database)?
             .into_iter()
-            .filter(|(_, entry)| !only_views || matches!(entry, Entry::View { .. }));
+            .filter(|(_, entry)| !only_views || matches!(entry, Entry::View(_)));
         let temporary =
             Vec::from_iter(self.0.views.borrow().keys().map(|name| (String::new(), name.clone(), true)));
         let all = lasting
@@ -147,7 +148,7 @@ impl SparkSession {
                     ("Provider", &table.format),
                     ("Location", &path),
                 ]),
-                Entry::View { query, .. } => details.extend([("Type", "VIEW"), ("View Text", query)]),
+                Entry::View(View { query, .. }) => details.extend([("Type", "VIEW"), ("View Text", query)]),
                 _ => {}
             }
             all.extend(details.into_iter().map(|(key, value)| row([key, value, ""])));
@@ -158,10 +159,10 @@ impl SparkSession {
     pub(super) fn show_create_table(&self, parts: &[Ident]) -> Result<Relation> {
         let listed = |items: Vec<String>| format!("(\n  {})", items.join(",\n  "));
         let text = match self.require(&self.analyzer(), parts)? {
-            Named::Lasting(name, Entry::View { query, columns, .. }) if columns.is_empty() => {
+            Named::Lasting(name, Entry::View(View { query, columns, .. })) if columns.is_empty() => {
                 format!("CREATE VIEW {name}\nAS {query}")
             }
-            Named::Lasting(name, Entry::View { query, columns, .. }) => {
+            Named::Lasting(name, Entry::View(View { query, columns, .. })) => {
                 format!(
                     "CREATE VIEW {name} {}\nAS {query}",
                     listed(columns.iter().map(|it| quoted_name(it)).collect())

@@ -134,6 +134,9 @@ pub fn json(array: &dyn Array, row: usize, zone: Zone, keeps_nulls: bool, into: 
             }
             into.push('}');
         }
+        DataType::Decimal128(_, scale) => {
+            json_decimal(array.as_primitive::<Decimal128Type>().value(row), *scale, into)
+        }
         DataType::Utf8View => json_text(array.as_string_view().value(row), into),
         DataType::Binary => {
             use base64::prelude::{BASE64_STANDARD, Engine};
@@ -153,8 +156,27 @@ pub fn json(array: &dyn Array, row: usize, zone: Zone, keeps_nulls: bool, into: 
     }
 }
 
+/// As Java's `BigDecimal` writes it, with an exponent below a millionth.
+fn json_decimal(digits: i128, scale: i8, into: &mut String) {
+    let places = digits.unsigned_abs().checked_ilog10().unwrap_or(0) as i8;
+    if places - scale >= -6 {
+        return decimal(digits, scale, into);
+    }
+    decimal(digits, places, into);
+    display(format_args!("E{}", places - scale), into)
+}
+
 pub fn json_text(text: &str, into: &mut String) {
-    into.push_str(&serde_json::to_string(text).expect("text is valid JSON"));
+    into.push('"');
+    for letter in text.chars() {
+        match "\"\\\x08\x0c\n\r\t".find(letter) {
+            Some(place) => into.extend(['\\', char::from(b"\"\\bfnrt"[place])]),
+            // serde_json would write these digits in lower case, and Spark does not.
+            None if letter < ' ' => display(format_args!("\\u{:04X}", u32::from(letter)), into),
+            None => into.push(letter),
+        }
+    }
+    into.push('"');
 }
 
 /// A timestamp as Spark writes it in files. Spark drops the microseconds there, and this keeps any that are not zero.

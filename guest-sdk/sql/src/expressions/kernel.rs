@@ -24,6 +24,7 @@ type Run = dyn Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync;
 
 /// A function of whole arrays. Two with the same name and type are taken to be the same, so the name must hold whatever
 /// the function has captured, besides the session's time zone.
+#[derive(Clone)]
 pub struct Kernel {
     name: String,
     returns: DataType,
@@ -32,7 +33,7 @@ pub struct Kernel {
     is_folded: bool,
     /// The body of its lambda.
     body: Option<Expr>,
-    run: Box<Run>,
+    run: Arc<Run>,
 }
 
 impl Kernel {
@@ -50,7 +51,7 @@ impl Kernel {
             can_fail: true,
             is_folded: true,
             body: None,
-            run: Box::new(run),
+            run: Arc::new(run),
         }
     }
 
@@ -198,11 +199,32 @@ pub fn wrong_arguments(function: &str, args: &[Typed]) -> crate::Error {
 /// never fails there. DataFusion evaluates both on all rows, but the branches of a `CASE` only on their own. This runs
 /// after the optimiser, which could not take such a `CASE` apart.
 pub fn guard_fallible(plan: LogicalPlan) -> Result<LogicalPlan> {
+    rewrite_expressions(plan, guarded)
+}
+
+/// Renames the kernels of a plan that has another time zone, so that none counts as the same as one of the session's.
+pub fn tell_kernels_apart(plan: LogicalPlan, time_zone: &str) -> Result<LogicalPlan> {
+    let rename = |mut expr: Expr| {
+        if let Expr::ScalarFunction(call) = &mut expr
+            && let Some(kernel) = call.func.inner().downcast_ref::<Kernel>()
+        {
+            let renamed = kernel.clone().labelled(&format!("{} in {time_zone}", kernel.name));
+            call.func = Arc::new(ScalarUDF::new_from_impl(renamed));
+        }
+        Ok(Transformed::yes(expr))
+    };
+    rewrite_expressions(plan, |expr| expr.transform_up(rename))
+}
+
+fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr) -> DataFusionResult<Transformed<Expr>>,
+) -> Result<LogicalPlan> {
     let plan = plan.transform_up_with_subqueries(|node| {
         let names = NamePreserver::new(&node);
         node.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(guarded(expr)?.update_data(|expr| name.restore(expr)))
+            Ok(rewrite(expr)?.update_data(|expr| name.restore(expr)))
         })
     });
     Ok(plan?.data)

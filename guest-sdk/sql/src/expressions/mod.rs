@@ -34,7 +34,7 @@ use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
 pub use self::arithmetic::Arithmetic;
 pub use self::cast::{CastMode, can_store, cast_array, is_widening, with_canonical_nans};
-pub use self::kernel::guard_fallible;
+pub use self::kernel::{guard_fallible, tell_kernels_apart};
 pub use self::nested::{element_type, lists};
 pub use self::predicates::connect;
 pub use self::zone::Zone;

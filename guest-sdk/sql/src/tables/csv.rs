@@ -105,14 +105,14 @@ pub fn infer(context: &FileContext, source: &Arc<Source>, files: &[FileInfo]) ->
 
 fn guess(source: &Source, split: TextSplit) -> Result<Option<Vec<(String, Guess)>>> {
     let Some((mut rows, names)) = open(source, split)? else { return Ok(None) };
-    let (cells, mut guesses, allows_comma) =
-        (Cells::new(source)?, vec![Guess::Empty; names.len()], rows.separator() != b',');
+    let (cells, mut guesses, separator) =
+        (Cells::new(source)?, vec![Guess::Empty; names.len()], rows.separator());
     let has_types = cells.is_detected || source.flag("inferschema")?;
     while has_types && rows.advance().is_some() {
         for (column, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| **guess != Guess::Text) {
             if let Some(text) = cells.get(&rows, column, false) {
                 guess.merge(if cells.is_detected {
-                    Guess::exact(text, allows_comma)
+                    Guess::exact(text, separator)
                 } else {
                     Guess::of_csv(text)
                 });

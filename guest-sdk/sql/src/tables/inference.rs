@@ -60,8 +60,8 @@ pub struct Number {
     is_double: bool,
     has_point: bool,
     has_comma: bool,
-    /// A comma that is not followed by three digits cannot be grouping thousands.
-    has_decimal_comma: bool,
+    /// Whether some value shows that the mark does not group thousands.
+    is_fraction: bool,
 }
 
 impl Guess {
@@ -100,13 +100,13 @@ impl Guess {
     }
 
     /// A type that loses nothing: only text that is a number's usual spelling is a number.
-    pub fn exact(text: &str, allows_comma: bool) -> Self {
+    pub fn exact(text: &str, separator: u8) -> Self {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let (plain, exponent) = unsigned
             .split_once(['e', 'E'])
             .map_or((unsigned, None), |(plain, exponent)| (plain, Some(exponent)));
         let (whole, fraction) = plain
-            .split_once(|c| c == '.' || (c == ',' && allows_comma))
+            .split_once(|c| c == '.' || (c == ',' && separator != b','))
             .map_or((plain, None), |(whole, it)| (whole, Some(it)));
         let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         // A code such as `12E4` is not a number in scientific notation.
@@ -133,13 +133,20 @@ impl Guess {
         if number.bits > 64 || (is_double && (significant() > DOUBLE_DIGITS.1 || !is_normal())) {
             return Self::Text;
         }
-        let (has_point, has_decimal_comma) = (plain.contains('.'), has_comma && (scale != 3 || whole == "0"));
+        // Files have semicolons where numbers are written as in 1.234,5.
+        let has_point = plain.contains('.');
+        let may_group = scale == 3
+            && whole.len() <= 3
+            && whole != "0"
+            && exponent.is_none()
+            && (has_comma || separator == b';');
+        let is_fraction = fraction.is_some() && !may_group;
         Self::Number(Number {
             scale: scale.min(MAX_DECIMAL_SCALE) as u8,
             is_double,
             has_point,
             has_comma,
-            has_decimal_comma,
+            is_fraction,
             ..number
         })
     }
@@ -168,7 +175,7 @@ impl Guess {
                 is_double: one.is_double || other.is_double,
                 has_point: one.has_point || other.has_point,
                 has_comma: one.has_comma || other.has_comma,
-                has_decimal_comma: one.has_decimal_comma || other.has_decimal_comma,
+                is_fraction: one.is_fraction || other.is_fraction,
             }),
             (Self::Date, time @ Self::Timestamp { .. }) | (time @ Self::Timestamp { .. }, Self::Date) => time,
             (one, other) => {
@@ -210,7 +217,7 @@ impl Number {
     }
 
     fn exact_type(self) -> DataType {
-        let is_ambiguous = self.has_comma && (self.has_point || !self.has_decimal_comma);
+        let is_ambiguous = (self.has_comma && self.has_point) || (self.scale > 0 && !self.is_fraction);
         match self {
             _ if is_ambiguous || (self.is_double && self.whole_digits > DOUBLE_DIGITS.0) => types::STRING,
             Self { is_double: true, .. } => DataType::Float64,

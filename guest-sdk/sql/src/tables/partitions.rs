@@ -49,7 +49,7 @@ pub fn infer(source: &Source, files: &[FileInfo]) -> Result<Columns> {
             own.iter().zip(columns).filter_map(|(own, known)| Some((own.value.as_ref()?, known)))
         {
             guess.merge(if source.format == Format::DetectedCsv {
-                Guess::exact(value, false)
+                Guess::exact(value, b',')
             } else {
                 Guess::of_partition(value)
             });

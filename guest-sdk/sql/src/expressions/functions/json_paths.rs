@@ -1,14 +1,16 @@
 //! Functions that look into JSON text without a schema.
 
 use super::Scalar;
-use crate::json::{Json, Kind};
+use crate::json::{Json, Kind, Leniency};
+
+const LENIENCY: Leniency = Leniency { nan: false, controls: true };
 
 pub const FUNCTIONS: &[Scalar] = &[
     ("get_json_object", 2..=2, |call| call.rows(|text: &str, path: &str| extract(text, path))),
     // One column of `json_tuple`.
     ("json_field", 2..=2, |call| {
         call.rows(|text: &str, key: &str| {
-            let whole = Json::parse_start(text, false)?;
+            let whole = Json::parse_start(text, LENIENCY)?;
             let Kind::Object(entries) = &whole.kind else { return None };
             let (_, value) =
                 entries.iter().rev().find(|(own, value)| own == key && !matches!(value.kind, Kind::Null))?;
@@ -16,13 +18,13 @@ pub const FUNCTIONS: &[Scalar] = &[
         })
     }),
     ("json_array_length", 1..=1, |call| {
-        call.rows(|text: &str| match Json::parse_start(text, false)?.kind {
+        call.rows(|text: &str| match Json::parse_start(text, LENIENCY)?.kind {
             Kind::Array(items) => Some(items.len() as i32),
             _ => None,
         })
     }),
     ("json_object_keys", 1..=1, |call| {
-        call.rows(|text: &str| match Json::parse_start(text, false)?.kind {
+        call.rows(|text: &str| match Json::parse_start(text, LENIENCY)?.kind {
             Kind::Object(entries) => {
                 Some(Vec::from_iter(entries.into_iter().map(|(key, _)| key.into_owned())))
             }
@@ -75,7 +77,8 @@ fn steps(path: &str) -> Option<Vec<Step<'_>>> {
 
 fn extract(text: &str, path: &str) -> Option<String> {
     let mut found = Vec::new();
-    follow(&Json::parse_start(text, false)?, &steps(path)?, Style::Raw, &mut found).then(|| found.join(","))
+    follow(&Json::parse_start(text, LENIENCY)?, &steps(path)?, Style::Raw, &mut found)
+        .then(|| found.join(","))
 }
 
 /// Adds what the path leads to, and says whether it found anything.

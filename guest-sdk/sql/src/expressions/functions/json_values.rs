@@ -11,7 +11,7 @@ use crate::error::{Result, bail, excerpt, refuse};
 use crate::expressions::items::map_leaves;
 use crate::expressions::kernel::Kernel;
 use crate::expressions::{CastMode, Typed, cast_array, element_type, format};
-use crate::json::{ArrayMaker, Json, Kind};
+use crate::json::{ArrayMaker, Json, Kind, Leniency};
 use crate::syntax;
 use crate::types::{self, STRING};
 
@@ -92,7 +92,7 @@ fn from_json(Call { binder, name, mut args }: Call) -> Result<Typed> {
 
 /// The value of a text, if it is of the type's kind. One object may stand for an array of structs.
 fn root<'t>(text: &'t str, to: &DataType) -> Option<Json<'t>> {
-    let value = Json::parse_start(text, true)?;
+    let value = Json::parse_start(text, Leniency { nan: true, controls: false })?;
     match (&value.kind, element_type(to)) {
         (Kind::Object(_), Some(DataType::Struct(_))) => {
             Some(Json { raw: text, kind: Kind::Array(vec![value]) })
