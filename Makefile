@@ -2,7 +2,7 @@
 
 # Host crates are the workspace's default members. These are built apart from them, so that their
 # dependencies' features never cause a rebuild of Wasmtime.
-HOSTS := $(addprefix -p nmhost-,client cluster common master node-manager protocol resource-manager rpc runtime runtime-base \
+HOSTS := $(addprefix -p nmhost-,client cluster common connect master node-manager protocol resource-manager rpc runtime runtime-base \
   scheduler storage web) -p nmhost
 GUESTS := -p nmhost-sdk -p nmhost-shell -p nmhost-examples -p nmhost-parquet-examples --features nmhost-sdk/parquet
 TEST_GUESTS := -p nmhost-test-guests -p nmhost-bench-guests -p nmhost-spark-job -p nmhost-formats-job -p nmhost-samples
@@ -16,10 +16,11 @@ LINTERS := target/linters
 ANALYSTS := target/analysts
 WEB_CLIENTS := target/web-clients
 SQL_PEERS := target/sql-peers
+PYSPARK := target/pyspark
 UI_LINTERS := target/ui-linters
 SHELL_SCRIPTS = $(shell git grep -lE '^\#!(/usr/bin/env bash|/bin/sh)')
 
-.PHONY: demo test test-formats test-web test-sql test-sql-long simulate chaos dist test-install bench lint release
+.PHONY: demo test test-formats test-web test-sql test-sql-long test-pyspark simulate chaos dist test-install bench lint release
 .PHONY: wasip1 wasip2 seaweedfs etcd promtool
 .NOTPARALLEL:
 
@@ -38,6 +39,7 @@ test: wasip1 wasip2 seaweedfs etcd
 	$(MAKE) test-formats
 	$(MAKE) test-web
 	$(MAKE) test-sql
+	$(MAKE) test-pyspark
 
 # Exchanges files with DuckDB, pandas and pyarrow. If those cannot be installed it says so, and in CI it fails.
 test-formats: wasip1
@@ -55,6 +57,12 @@ test-web: wasip1 promtool etcd
 test-sql:
 	if $(MAKE) $(SQL_PEERS)/installed; then $(SQL_PEERS)/bin/python -m unittest discover tests/interop/sql; else \
 	  echo "WARNING: DuckDB and TPC's queries and data could not be installed, so SQL's answers are NOT TESTED" >&2; \
+	  test -z "$$CI"; fi
+
+# Drives `nmhost connect` with PySpark's own client. If that cannot be installed it says so, and in CI it fails.
+test-pyspark:
+	if $(MAKE) $(PYSPARK)/installed; then $(PYSPARK)/bin/python -m unittest discover tests/interop/pyspark; else \
+	  echo "WARNING: pyspark-client could not be installed, so Spark Connect is NOT TESTED" >&2; \
 	  test -z "$$CI"; fi
 
 # Not in CI, for its time: the Rust API, DataFusion's logic tests, and TPC's queries at scale. See tests/interop/sql.
@@ -96,8 +104,8 @@ lint: wasip1 $(LINTERS)/installed $(UI_LINTERS)/installed
 	cargo clippy --locked --all-targets $(GUESTS) $(SUITE) $(SIMULATION) -- -D warnings
 	cargo clippy --locked --target wasm32-wasip1 --lib --bins --examples $(GUESTS) $(TEST_GUESTS) -- -D warnings
 	$(ZSTD_TOOLS) cargo clippy --locked $(SQL_JOB) -p nmhost-sql -- -D warnings
-	$(LINTERS)/bin/ruff check tests
-	$(LINTERS)/bin/ruff format --check tests
+	$(LINTERS)/bin/ruff check --config tests/ruff.toml tests host/src
+	$(LINTERS)/bin/ruff format --check --config tests/ruff.toml tests host/src
 	$(LINTERS)/bin/mypy --config-file tests/mypy.ini
 	$(UI_LINTERS)/node_modules/.bin/tsc --project host/web/ui
 	cd host/web/ui && $(CURDIR)/$(UI_LINTERS)/node_modules/.bin/biome ci --error-on-warnings . ../../resource-manager/src/profile
@@ -139,7 +147,8 @@ $(WEB_CLIENTS)/installed: tests/interop/web/clients.txt
 $(LINTERS)/installed: tests/linters.txt
 $(ANALYSTS)/installed: tests/interop/formats/analysts.txt
 $(SQL_PEERS)/installed: tests/interop/sql/packages.txt
-$(WEB_CLIENTS)/installed $(LINTERS)/installed $(ANALYSTS)/installed $(SQL_PEERS)/installed:
+$(PYSPARK)/installed: tests/interop/pyspark/packages.txt
+$(WEB_CLIENTS)/installed $(LINTERS)/installed $(ANALYSTS)/installed $(SQL_PEERS)/installed $(PYSPARK)/installed:
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --only-binary :all: --requirement $<
+	$(@D)/bin/pip install --quiet --only-binary :all: --no-binary pyspark-client --requirement $<
 	touch $@

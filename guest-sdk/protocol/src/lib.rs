@@ -22,6 +22,7 @@
 
 pub mod abi;
 pub mod commit;
+pub mod connect;
 pub mod events;
 #[deny(missing_docs)]
 mod exit;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::JoinType;
-use datafusion::sql::sqlparser::ast::{self, GroupByExpr, Ident, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::ast::{self, Ident, SelectItem};
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::analysis::{self, JoinCondition, Relation};
@@ -70,13 +70,7 @@ impl DataFrame {
     }
 
     fn select_grouped(&self, projection: Vec<SelectItem>, keys: Vec<ast::Expr>) -> Result<Self> {
-        let SetExpr::Select(bare) = *syntax::parse("SELECT 1", |parser| Ok(parser.parse_query()?))?.body
-        else {
-            unreachable!()
-        };
-        let select =
-            ast::Select { projection, group_by: GroupByExpr::Expressions(keys, Vec::new()), ..*bare };
-        self.then(self.session.analyzer().select_from(self.relation.clone(), &select, None))
+        self.then(self.session.analyzer().select_items(self.relation.clone(), projection, keys))
     }
 
     /// Adds a column, or replaces the one of that name.

@@ -39,6 +39,9 @@ pub fn main() -> ExitCode {
 /// Gives whether the last statement succeeded.
 fn serve(args: &[String]) -> Result<bool> {
     let (format, stdout, script) = match args {
+        [only] if only == nmhost_protocol::connect::ARGUMENT => {
+            return crate::connect::serve().map(|()| true);
+        }
         [format, stdout, script @ ..] if script.len() <= 1 => (format, stdout, script.first()),
         _ => bail!("INVALID_OPTIONS", "this module is the driver of `nmhost sql`; run that"),
     };
@@ -104,7 +107,8 @@ impl Driver {
         // These have one value of many lines, which a table would only hide.
         let is_text = self.format == OutputFormat::Table
             && matches!(statement, Statement::Explain { .. } | Statement::ShowCreateTable(_));
-        let result = DataFrame::new(&self.spark, self.spark.execute(statement)?, text);
+        let result =
+            DataFrame::new(&self.spark, self.spark.execute(&self.spark.analyzer(), statement)?, text);
         if result.relation.columns.is_empty() {
             return Ok(None);
         }

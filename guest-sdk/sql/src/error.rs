@@ -38,7 +38,7 @@ macro_rules! refuse {
 pub(crate) use {bail, error, refuse};
 
 /// The SDK's advice names its own methods. These are the options that do the same here.
-const ADVICE: [(&str, &str); 14] = [
+const ADVICE: [(&str, &str); 15] = [
     (
         "Input::from(path).encoding(\"windows-1252\"), or replace such bytes with .lossy(&count)",
         "OPTIONS (encoding 'windows-1252')",
@@ -55,6 +55,10 @@ const ADVICE: [(&str, &str); 14] = [
     (
         "use Input::from(path).skip_bad_records(&count)",
         "make a view USING csv OPTIONS (mode 'DROPMALFORMED')",
+    ),
+    (
+        "Operators spill by themselves, but each record, and whatever a closure gathers, must fit in its task's memory. Iterate over a Group in place of collecting it.",
+        "Aggregates, sorts and joins spill, but one group's list of values, and a window's frame, must fit in a task's memory.",
     ),
     ("read it with parquet_file", "read it as parquet.`path`"),
     ("save with overwrite_table", "use INSERT OVERWRITE"),
@@ -179,8 +183,12 @@ impl From<nmhost_sdk::Error> for Error {
         let text = error.to_string();
         Self::within(&text).unwrap_or_else(|| {
             // A stage's name means nothing to someone who has not asked for the plan.
-            let cause =
-                text.split_once(" failed: ").filter(|_| text.starts_with("query ")).map_or(&*text, |it| it.1);
+            let mut cause = &*text;
+            while ["query ", "end of query ", "task "].iter().any(|start| cause.starts_with(start))
+                && let Some((_, rest)) = cause.split_once(" failed: ")
+            {
+                cause = rest;
+            }
             let class = if cause == "it was cancelled" { "CANCELLED" } else { "JOB_FAILED" };
             Self::new(class, ADVICE.iter().fold(cause.to_owned(), |text, (sdk, sql)| text.replace(sdk, sql)))
         })

@@ -15,11 +15,15 @@
 //! DataFusion, and cut into stages (`execution`) whose tasks run DataFusion's operators on files (`tables`).
 
 #![deny(missing_docs)]
+#![cfg_attr(not(feature = "driver"), allow(dead_code, unused_imports))]
 
 mod analysis;
 mod catalog;
 mod commands;
+#[cfg(feature = "driver")]
+mod connect;
 mod data_frame;
+#[cfg(feature = "driver")]
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod driver;

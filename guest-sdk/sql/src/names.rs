@@ -13,7 +13,9 @@ use crate::syntax;
 use crate::tables::{FileTable, Format, InputTable, Source};
 
 const MAX_VIEW_DEPTH: usize = 32;
-const CATALOG: &str = "spark_catalog";
+pub const CATALOG: &str = "spark_catalog";
+/// The database of the views that last as long as the application, which here has one session.
+pub const GLOBAL_VIEWS: &str = "global_temp";
 /// Spark reads these as formats before a path too.
 const FORMATS: [&str; 9] = ["parquet", "csv", "json", "text", "orc", "avro", "delta", "xml", "binaryfile"];
 
@@ -28,6 +30,8 @@ pub enum TemporaryView {
 pub enum CacheKey {
     Temporary(String),
     Lasting(TableName),
+    /// A DataFrame of Spark Connect, by its plan's id.
+    Plan(i64),
 }
 
 /// What a name refers to.
@@ -84,6 +88,18 @@ impl SparkSession {
                 if let Some(view) = self.0.views.borrow().get(&name) {
                     return Ok(Some(Named::Temporary(name, view.clone())));
                 }
+            }
+            [database, name]
+                if analyzer.sees_temporary_views && database.value.eq_ignore_ascii_case(GLOBAL_VIEWS) =>
+            {
+                let name = format!("{GLOBAL_VIEWS}.{}", name.value.to_lowercase());
+                return Ok(self
+                    .0
+                    .views
+                    .borrow()
+                    .get(&name)
+                    .cloned()
+                    .map(|view| Named::Temporary(name, view)));
             }
             _ => {}
         }
@@ -193,7 +209,7 @@ impl SparkSession {
                 "the view `{name}` uses itself, or views that nest over {MAX_VIEW_DEPTH} deep"
             );
         }
-        let resolved = syntax::parse(&query, |parser| Ok(parser.parse_query()?))
+        let resolved = syntax::parse_query(&query)
             .and_then(|query| inner.query(&query)?.renamed(&columns))
             .and_then(|rows| match inner.time_zone == analyzer.time_zone {
                 true => Ok(rows),

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use nmhost_sdk::{Rdd, engine};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,20 +17,56 @@ use crate::expressions::{CastMode, Zone, cast_array};
 use crate::tables::{InputTable, schema_of};
 use crate::{DataFrame, SparkSession, types};
 
+fn tracing() -> TracingOptions {
+    TracingOptions::default()
+        .map_as_struct(false)
+        .enums_without_data_as_strings(true)
+        .sequence_as_large_list(false)
+}
+
+/// serde_arrow reads a decimal only as text. This is the type to cast it to first, if a number is wanted.
+fn readable(own: &DataType, wanted: &DataType) -> DataType {
+    use DataType::*;
+    match (own, wanted) {
+        (Decimal128(_, scale), _) if wanted.is_floating() || (*scale == 0 && wanted.is_integer()) => {
+            wanted.clone()
+        }
+        (List(own), List(wanted)) => types::array(readable(own.data_type(), wanted.data_type())),
+        (Map(own, _), Map(wanted, _)) => {
+            let (own, wanted) = (types::entry_types(own), types::entry_types(wanted));
+            types::map(readable(own.0, wanted.0), readable(own.1, wanted.1))
+        }
+        (Struct(own), Struct(wanted)) => types::structure(own.iter().enumerate().map(|(place, field)| {
+            (field.name(), readable_field(field.name(), place, field.data_type(), wanted))
+        })),
+        _ => own.clone(),
+    }
+}
+
+/// A tuple's fields are named after their places.
+fn readable_field(name: &str, place: usize, own: &DataType, wanted: &[FieldRef]) -> DataType {
+    let wanted = wanted.iter().find(|field| field.name() == name || *field.name() == place.to_string());
+    wanted.map_or(own.clone(), |wanted| readable(own, wanted.data_type()))
+}
+
 /// The rows of a batch, whose columns have these names.
 fn records<T: DeserializeOwned>(batch: &RecordBatch, names: &[String]) -> Result<Vec<T>> {
-    let schema = schema_of(
-        names.iter().map(String::as_str).zip(batch.columns().iter().map(|column| column.data_type())),
-    );
-    serde_arrow::from_record_batch(&frames::batch(&schema, batch.columns().into(), batch.num_rows())?)
-        .map_err(|why| {
-            error!(
-                "CANNOT_UP_CAST_DATATYPE",
-                "the columns ({}) cannot be read as {}: {why}",
-                names.join(", "),
-                std::any::type_name::<T>()
-            )
-        })
+    let wanted = Vec::<FieldRef>::from_type::<T>(tracing()).unwrap_or_default();
+    let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch.columns().iter().zip(names).enumerate().map(|(place, (column, name))| {
+        cast_with_options(column, &readable_field(name, place, column.data_type(), &wanted), &strictly)
+    });
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let schema =
+        schema_of(names.iter().map(String::as_str).zip(columns.iter().map(|column| column.data_type())));
+    serde_arrow::from_record_batch(&frames::batch(&schema, columns, batch.num_rows())?).map_err(|why| {
+        error!(
+            "CANNOT_UP_CAST_DATATYPE",
+            "the columns ({}) cannot be read as {}: {why}",
+            names.join(", "),
+            std::any::type_name::<T>()
+        )
+    })
 }
 
 impl DataFrame {
@@ -38,7 +75,7 @@ impl DataFrame {
     }
 
     /// All the rows. A struct takes columns by name, and a tuple by position. A column that may be null needs an `Option`.
-    /// Decimals, dates and times can be read as `String`, and the last two also as chrono's types.
+    /// Decimals, dates and times can be read as `String`, or as numbers and chrono's types.
     pub fn collect<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         let (mut all, names) = (Vec::new(), self.names());
         self.for_each_batch(&mut |batch| {
@@ -73,11 +110,7 @@ impl SparkSession {
         let unfit = move |why: serde_arrow::Error| {
             error!("ENCODER_NOT_FOUND", "{name} cannot be the row of a DataFrame: {why}")
         };
-        let options = TracingOptions::default()
-            .map_as_struct(false)
-            .enums_without_data_as_strings(true)
-            .sequence_as_large_list(false);
-        let fields = Vec::<FieldRef>::from_type::<T>(options).map_err(unfit)?;
+        let fields = Vec::<FieldRef>::from_type::<T>(tracing()).map_err(unfit)?;
         let spark_types =
             fields.iter().map(|field| types::canonical(field.data_type())).collect::<Result<Vec<_>>>()?;
         let schema = schema_of(fields.iter().map(|field| field.name().as_str()).zip(&spark_types));

@@ -81,15 +81,14 @@ impl SparkSession {
     pub fn sql(&self, statement: &str) -> Result<DataFrame> {
         let relation = match syntax::parse_statement(statement)? {
             syntax::Statement::Query(query) => self.analyzer().query(&query)?,
-            command => self.logged(statement, || self.execute(command))?,
+            command => self.logged(statement, || self.execute(&self.analyzer(), command))?,
         };
         Ok(DataFrame::new(self, relation, statement))
     }
 
     /// A table or a view, such as `sales.orders`, or files, such as ``parquet.`lake/events` ``.
     pub fn table(&self, name: &str) -> Result<DataFrame> {
-        let name_parts = syntax::parse(name, |parser| Ok(parser.parse_object_name(false)?))?;
-        Ok(DataFrame::new(self, self.analyzer().table(&crate::analysis::parts(&name_parts))?, name))
+        Ok(DataFrame::new(self, self.analyzer().table(&syntax::parse_name(name)?)?, name))
     }
 
     /// Makes a closure a SQL function. It runs in tasks, on their copy of all that it has captured.

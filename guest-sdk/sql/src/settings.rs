@@ -42,8 +42,7 @@ const FIXED: [(&str, &str); 8] = [
 ];
 
 /// Settings that only tune Spark, and the starts of such.
-const TUNING: [&str; 12] = [
-    "spark.sql.shuffle.partitions",
+const TUNING: [&str; 11] = [
     "spark.sql.adaptive.",
     "spark.sql.cbo.",
     "spark.sql.codegen.",
@@ -55,6 +54,35 @@ const TUNING: [&str; 12] = [
     "spark.sql.parquet.enableVectorizedReader",
     "spark.sql.parquet.filterPushdown",
     "spark.sql.catalogImplementation",
+];
+
+/// Settings that PySpark's client asks for, and applies itself. They may have any value.
+const OF_CLIENTS: [(&str, &str); 25] = [
+    ("spark.app.name", "PySpark"),
+    ("spark.connect.session.planCompression.defaultAlgorithm", "NONE"),
+    ("spark.connect.session.planCompression.threshold", "-1"),
+    ("spark.sql.connect.serverStacktrace.enabled", "false"),
+    ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false"),
+    ("spark.sql.execution.arrow.useLargeVarTypes", "false"),
+    ("spark.sql.execution.pandas.convertToArrowArraySafely", "true"),
+    ("spark.sql.execution.pandas.inferPandasDictAsMap", "false"),
+    ("spark.sql.execution.pandas.structHandlingMode", "legacy"),
+    ("spark.sql.execution.pyspark.binaryAsBytes", "true"),
+    ("spark.sql.execution.pythonUDF.arrow.enabled", "false"),
+    ("spark.sql.execution.pythonUDTF.arrow.enabled", "false"),
+    ("spark.sql.pyspark.inferNestedDictAsStruct.enabled", "false"),
+    ("spark.sql.pyspark.jvmStacktrace.enabled", "false"),
+    ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false"),
+    ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "false"),
+    ("spark.sql.repl.eagerEval.enabled", "false"),
+    ("spark.sql.repl.eagerEval.maxNumRows", "20"),
+    ("spark.sql.repl.eagerEval.truncate", "20"),
+    ("spark.sql.session.localRelationBatchOfChunksSizeBytes", "67108864"),
+    ("spark.sql.session.localRelationCacheThreshold", "1048576"),
+    ("spark.sql.session.localRelationChunkSizeBytes", "4194304"),
+    ("spark.sql.session.localRelationChunkSizeRows", "100000"),
+    ("spark.sql.session.localRelationSizeLimit", "268435456"),
+    ("spark.sql.shuffle.partitions", "200"),
 ];
 
 #[derive(Clone, Debug)]
@@ -76,7 +104,9 @@ pub struct Settings {
 impl Settings {
     /// The settings that the job was given.
     pub fn of_job(sc: &nmhost_sdk::SparkContext) -> Result<Self> {
-        let is_own = |(key, _): &(String, String)| key.starts_with("spark.sql.") || key.starts_with("hive.");
+        let is_own = |(key, _): &(String, String)| {
+            key.starts_with("spark.sql.") || key.starts_with("hive.") || key == "spark.app.name"
+        };
         Self::new(nmhost_sdk::engine::settings(sc).0.clone().into_iter().filter(is_own).collect())
     }
 
@@ -120,7 +150,7 @@ impl Settings {
 
     /// These settings with one more, or with one back at its default.
     pub fn with(&self, key: &str, value: Option<&str>) -> Result<Self> {
-        if key == WAREHOUSE || (key.starts_with("spark.") && !key.starts_with("spark.sql.")) {
+        if !is_modifiable(key) {
             bail!("CANNOT_MODIFY_CONFIG", "{key} cannot change while a session runs; give it with --conf");
         }
         let mut given = self.given.clone();
@@ -136,6 +166,11 @@ impl Settings {
     }
 }
 
+pub fn is_modifiable(key: &str) -> bool {
+    key != WAREHOUSE
+        && (!key.starts_with("spark.") || key.starts_with("spark.sql.") || key == "spark.app.name")
+}
+
 pub fn is_dynamic(overwrite_mode: &str) -> Result<bool> {
     match &*overwrite_mode.to_lowercase() {
         "static" => Ok(false),
@@ -148,7 +183,14 @@ pub fn is_dynamic(overwrite_mode: &str) -> Result<bool> {
 }
 
 fn value<'s>(given: &'s BTreeMap<String, String>, key: &str) -> Option<&'s str> {
-    let default = || DEFAULTS.iter().chain(&FIXED).find(|(known, _)| *known == key).map(|(_, value)| *value);
+    let default = || {
+        DEFAULTS
+            .iter()
+            .chain(&FIXED)
+            .chain(&OF_CLIENTS)
+            .find(|(known, _)| *known == key)
+            .map(|(_, value)| *value)
+    };
     given.get(key).map(String::as_str).or_else(default)
 }
 
@@ -159,7 +201,7 @@ fn check_key(key: &str, value: &str) -> Result<()> {
     {
         refuse!("{key}={value}; it is always {only}");
     }
-    let known = DEFAULTS.iter().chain(&FIXED).map(|(key, _)| *key);
+    let known = DEFAULTS.iter().chain(&FIXED).chain(&OF_CLIENTS).map(|(key, _)| *key);
     if !key.starts_with("spark.sql.")
         || known.clone().any(|it| it == key)
         || TUNING.iter().any(|it| key.starts_with(it))

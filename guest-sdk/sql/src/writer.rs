@@ -1,10 +1,12 @@
 //! [`DataFrameWriter`]: saves a DataFrame as files or as a table.
 
+use nmhost_sdk::engine;
+
+use crate::DataFrame;
 use crate::commands::{Placement, source_of, with_keys_last};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::syntax::{self, IfExists, TableClauses};
-use crate::tables::SaveMode;
-use crate::{DataFrame, analysis};
+use crate::tables::{SaveMode, Target, Tasks};
 
 /// The options for saving a [`DataFrame`], as in Spark. The format is Parquet unless it is named.
 #[must_use = "it needs save, save_as_table or insert_into"]
@@ -12,11 +14,12 @@ pub struct DataFrameWriter {
     rows: DataFrame,
     clauses: TableClauses,
     mode: String,
+    pub(crate) tasks: Option<Tasks>,
 }
 
 impl DataFrameWriter {
     pub(crate) fn new(rows: DataFrame) -> Self {
-        Self { rows, clauses: TableClauses::default(), mode: "error".into() }
+        Self { rows, clauses: TableClauses::default(), mode: "error".into(), tasks: None }
     }
 
     /// `parquet`, `csv`, `json` or `text`.
@@ -31,7 +34,7 @@ impl DataFrameWriter {
         self
     }
 
-    /// `error`, which is the default, `append` or `overwrite`. An overwrite follows `partitionOverwriteMode`.
+    /// `error`, which is the default, `ignore`, `append` or `overwrite`. An overwrite follows `partitionOverwriteMode`.
     pub fn mode(self, name: &str) -> Self {
         Self { mode: name.to_lowercase(), ..self }
     }
@@ -44,11 +47,14 @@ impl DataFrameWriter {
 
     fn save_mode(&self) -> Result<SaveMode> {
         Ok(match &*self.mode {
-            "error" | "errorifexists" => SaveMode::ErrorIfExists,
+            "error" | "errorifexists" | "ignore" => SaveMode::ErrorIfExists,
             "append" => SaveMode::Append,
             "overwrite" => SaveMode::OverwriteTable,
             other => {
-                bail!("INVALID_SAVE_MODE", "the mode is error, append or overwrite, and cannot be `{other}`")
+                bail!(
+                    "INVALID_SAVE_MODE",
+                    "the mode is error, ignore, append or overwrite, and cannot be `{other}`"
+                )
             }
         })
     }
@@ -57,29 +63,70 @@ impl DataFrameWriter {
     pub fn save(self, path: &str) -> Result<()> {
         let (DataFrame { session, relation, text }, keys) = (&self.rows, &self.clauses.partition_by);
         let (source, mut mode) = (source_of(&self.clauses, path)?, self.save_mode()?);
-        if mode == SaveMode::OverwriteTable && !keys.is_empty() && session.overwrites_dynamically(&source)? {
+        if mode == SaveMode::ErrorIfExists
+            && engine::list_literal(&source.path, &[]).is_ok()
+            && !engine::runs_again()
+        {
+            let exists = error!(
+                "PATH_ALREADY_EXISTS",
+                "{} exists already; give the mode overwrite or append", source.path
+            );
+            return if self.mode == "ignore" { Ok(()) } else { Err(exists) };
+        } else if mode == SaveMode::OverwriteTable
+            && !keys.is_empty()
+            && session.overwrites_dynamically(&source)?
+        {
             mode = SaveMode::OverwritePartitions;
         }
         let rows = relation.clone().project(with_keys_last(relation.values(), keys, |value| &value.name)?)?;
-        session.logged(text, || session.write(&session.target(source, keys.len(), mode), rows))
+        let target = Target { tasks: self.tasks, ..session.target(source, keys.len(), mode) };
+        session.logged(text, || session.write(&target, rows))
     }
 
-    /// Creates a table of the rows. If it exists and the mode allows that, the rows go into its columns of the same names,
-    /// and it keeps its format and its partition columns.
+    /// Creates a table of the rows, or with `overwrite` replaces it. With `append`, they go into the columns of the same
+    /// names of a table that exists.
     pub fn save_as_table(self, name: &str) -> Result<()> {
-        let (mode, DataFrame { session, relation, text }) = (self.save_mode()?, self.rows);
-        let (name, analyzer) = (
-            analysis::parts(&syntax::parse(name, |parser| Ok(parser.parse_object_name(false)?))?),
-            session.analyzer(),
-        );
-        session.logged(&text, || {
-            if mode == SaveMode::ErrorIfExists || session.find(&analyzer, &name)?.is_none() {
-                return session.create_table_of(&name, IfExists::Fail, self.clauses, Some(relation));
+        let (mode, DataFrame { session, relation, text }) = (self.save_mode()?, self.rows.clone());
+        let name = syntax::parse_name(name)?;
+        let if_exists = match mode {
+            SaveMode::Append if session.find(&session.analyzer(), &name)?.is_some() => {
+                return self.insert(&name, true);
             }
-            let placement =
-                Placement { overwrites: mode != SaveMode::Append, by_name: true, ..Placement::default() };
-            let (target, rows) = session.plan_insert(&analyzer, &name, relation, &placement)?;
-            session.write(&target, rows)
+            SaveMode::OverwriteTable => IfExists::Replace,
+            _ if self.mode == "ignore" => IfExists::Skip,
+            _ => IfExists::Fail,
+        };
+        session.logged(&text, || {
+            session.create_table_of(&name, if_exists, self.clauses, Some(relation), self.tasks)
+        })
+    }
+
+    /// As `INSERT INTO`, or with the mode `overwrite` as `INSERT OVERWRITE`. Columns are matched by position.
+    pub fn insert_into(self, name: &str) -> Result<()> {
+        self.insert(&syntax::parse_name(name)?, false)
+    }
+
+    fn insert(self, name: &syntax::Name, by_name: bool) -> Result<()> {
+        let (overwrites, DataFrame { session, relation, text }) =
+            (self.save_mode()? == SaveMode::OverwriteTable, self.rows);
+        session.logged(&text, || {
+            let placement = Placement { overwrites, by_name, ..Placement::default() };
+            let (target, rows) = session.plan_insert(&session.analyzer(), name, relation, &placement)?;
+            let (keys, given) = (target.source.partition_by.iter().flatten(), &self.clauses.partition_by);
+            let has_other_keys = !given.is_empty()
+                && keys.map(|key| key.to_lowercase()).ne(given.iter().map(|key| key.to_lowercase()));
+            let has_other_format = by_name
+                && self
+                    .clauses
+                    .format
+                    .is_some_and(|it| !it.eq_ignore_ascii_case(target.source.format.name()));
+            if has_other_keys || has_other_format || !self.clauses.options.is_empty() {
+                bail!(
+                    "INVALID_OPTIONS",
+                    "the table has its own format, partition columns and options; leave these out"
+                );
+            }
+            session.write(&Target { tasks: self.tasks, ..target }, rows)
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod applications;
 mod attempts;
+mod connect;
 mod connection;
 mod containers;
 mod daemon;
@@ -87,6 +88,14 @@ enum Command {
     ))]
     #[command(mut_arg("class", |option| option.hide(true)))]
     Sql(sql::Options),
+    /// Serve Spark Connect, so that PySpark can drive the cluster
+    #[command(after_help = example("nmhost connect\nnmhost connect --master yarn --dir-rw /lake --port 15002"))]
+    #[command(mut_arg("class", |option| option.hide(true)))]
+    Connect(connect::Connect),
+    /// Open a Python shell with a SparkSession. Python runs on this machine, outside the sandbox
+    #[command(after_help = example("nmhost pyspark\nPYSPARK_DRIVER_PYTHON=ipython nmhost pyspark --master yarn --dir /lake"))]
+    #[command(mut_arg("class", |option| option.hide(true)))]
+    Pyspark(connect::PySpark),
     /// Run a job
     #[command(after_help = example("nmhost submit --deploy-mode cluster --dir data job.wasm data/input.txt"))]
     Submit(run::Submit),
@@ -180,7 +189,9 @@ async fn execute(Arguments { command, sandbox }: Arguments, sql_module: Option<&
         Some(Command::Rm { daemon, rm, standby }) => daemon::serve(daemon, None, rm, Some(*standby)).await,
         Some(Command::New(options)) => options.run(),
         Some(Command::Sql(options)) => options.run(sql_module).await,
-        Some(Command::Submit(submit)) => submit.run().await,
+        Some(Command::Connect(options)) => options.run(sql_module).await,
+        Some(Command::Pyspark(options)) => options.run(sql_module).await,
+        Some(Command::Submit(submit)) => submit.run(sql_module).await,
         Some(Command::Example(example)) => example.run().await,
         Some(Command::Shell(shell)) => shell.run().await,
         Some(Command::App(command)) => command.run().await,

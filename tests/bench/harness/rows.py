@@ -199,6 +199,7 @@ ROWS = {
     "readers": Row(files.readers),
     "partitions": Row(partitions.partitions, "partitions"),
     "tpch": Row(sql.tpch),
+    "pyspark": Row(sql.pyspark),
     "containers": Row(containers),
     "sleepers": Row(sleepers),
     "scheduler": Row(sharing.scheduler),

@@ -1,12 +1,12 @@
-"""The row about SQL: TPC-H's second pass in one session, beside four other engines."""
+"""The rows about SQL: TPC-H's second pass beside four other engines, and a PySpark script's start."""
 
 import json
 import os
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .bench import Bench, job_options
+from .bench import Bench, find, job_options
 from .cluster import start_cluster
 from .commands import BENCH, ROOT, Word, note, run
 from .table import Line, Peer
@@ -16,6 +16,7 @@ DATA = (ROOT / "target" / "sql-data").resolve()
 COMPILED = os.environ.get("NMHOST_COMPILE_CACHE", ROOT / "target" / "tmp" / "compiled")
 VARIABLES = (
     f"PYTHONPATH={ROOT / 'tests' / 'interop' / 'sql'}",
+    f"NMHOST_COMPILE_CACHE={COMPILED}",
     *("SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=localhost", "TZ=UTC"),
 )
 
@@ -29,9 +30,14 @@ class Timed:
     rows: int
 
 
-def measure(python: str, repeats: int, engine: str, *command: Word) -> Timed:
+def install() -> str:
+    """Gives the Python that has the peers."""
+    return run(BENCH / "peer" / "install-sql", limit=3600).stdout.strip() + "/bin/python"
+
+
+def measure(python: Sequence[Word], repeats: int, engine: str, *command: Word) -> Timed:
     note(f"  tpch on {engine}")
-    words = ("env", *VARIABLES, python, BENCH / "peer" / "tpch.py", engine, *command)
+    words = ("env", *VARIABLES, *python, BENCH / "peer" / "tpch.py", engine, *command)
     passes = [json.loads(run(*words, limit=7200).stdout.splitlines()[-1]) for _ in range(repeats)]
     return Timed(
         statistics.median(sum(seconds for seconds, _ in one.values()) for one in passes),
@@ -41,14 +47,18 @@ def measure(python: str, repeats: int, engine: str, *command: Word) -> Timed:
 
 
 def tpch(bench: Bench) -> Iterator[Line]:
-    python = run(BENCH / "peer" / "install-sql", limit=3600).stdout.strip() + "/bin/python"
+    python = install()
     DATA.mkdir(parents=True, exist_ok=True)
     node = ("--cores", 2, "--memory", "12g", "--export", DATA, "--compile-time", "1h")
     with start_cluster(bench.nmhost, *node, variables=[f"NMHOST_COMPILE_CACHE={COMPILED}"]) as cluster:
-        ours = measure(python, bench.repeats, "nmhost", *cluster.command("sql", *job_options()))
+        # In client mode, which Python needs.
+        options = (*job_options(), "--deploy-mode", "client")
+        ours = measure([python], bench.repeats, "nmhost", *cluster.command("sql", *options))
+        submit = [f"PYSPARK_PYTHON={python}", *cluster.command("submit", *options, "--dir", DATA)]
+        through_pyspark = measure(submit, bench.repeats, "spark")
     repeats = dict.fromkeys(("Sail", "DataFusion", "DuckDB"), bench.peers.repeats)
     peers = {
-        name: measure(python, count, name.lower())
+        name: measure([python], count, name.lower())
         for name, count in {"Spark": bench.peers.spark_repeats, **repeats}.items()
         if count
     }
@@ -57,7 +67,25 @@ def tpch(bench: Bench) -> Iterator[Line]:
         yield Line(title, ours.total, check=check)
     for name, peer in peers.items():
         yield Line(title, ours.total, Peer(name, peer.total), check, ahead=3 if name == "Spark" else None)
+    yield Line("the same through PySpark", through_pyspark.total, Peer("nmhost sql", ours.total), within=1.1)
     for query, seconds in ours.queries.items() if bench.each_query else ():
         times = [Peer(name, peer.queries[query]) for name, peer in peers.items()]
         others = ", ".join(f"{peer.name} {peer.value:.2f} s" for peer in times[1:])
         yield Line(f"TPC-H {query}", seconds, times[0] if times else None, others)
+
+
+def pyspark(bench: Bench) -> Iterator[Line]:
+    python = install()
+
+    def median(repeats: int, *launcher: Word) -> float:
+        script = BENCH / "peer" / "first_row.py"
+        runs = [run("env", *VARIABLES, f"PYSPARK_PYTHON={python}", *launcher, script) for _ in range(repeats)]
+        for finished in runs:
+            find(r"\| (41)\|", finished.stdout)
+        return statistics.median(finished.seconds for finished in runs)
+
+    # This compiles the module.
+    median(1, bench.nmhost, "submit")
+    spark = Peer("Spark", median(bench.peers.spark_repeats, python)) if bench.peers.spark_repeats else None
+    ours = median(bench.repeats, bench.nmhost, "submit", "--master", "local[2]")
+    yield Line("a PySpark script that shows one row", ours, spark, "41", ahead=5)

@@ -1,6 +1,7 @@
 """Runs TPC-H twice in one session of one engine, and prints the second pass. See README.md.
 
 Usage: tpch.py spark|sail|datafusion|duckdb, or tpch.py nmhost COMMAND...
+Under `nmhost submit`, `spark` is nmhost.
 It needs tests/interop/sql on PYTHONPATH. Our answers must be DuckDB's, and a peer's must have as many rows.
 """
 

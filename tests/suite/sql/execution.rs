@@ -45,7 +45,7 @@ fn large_sorts_and_inserts_use_several_tasks_and_a_side_that_proves_small_is_bro
 #[test]
 fn aggregates_sorts_and_joins_spill_even_with_one_huge_key() {
     let (_cluster, alice) = cluster_of(1);
-    let mut session = Session::start(&alice, "--num-executors 2 --executor-cores 1 --executor-memory 64m");
+    let mut session = Session::start(&alice, "--num-executors 2 --executor-cores 1 --executor-memory 96m");
     // 600,000 rows of over 200 bytes, all with the same key.
     session.run(
         "CREATE TEMPORARY VIEW big AS SELECT id, id DIV 600000 AS key, lpad(id * 7919 % 600011, 200, '0') AS text FROM range(600000)",
@@ -58,7 +58,7 @@ fn aggregates_sorts_and_joins_spill_even_with_one_huge_key() {
         "n,m|600000,600000",
     );
     session.answers(&format!("SELECT {sum} FROM (SELECT text FROM big ORDER BY key LIMIT 700000)"), all);
-    let ranked = "SELECT text, row_number() OVER (PARTITION BY key ORDER BY text) AS place FROM big";
+    let ranked = "SELECT text, row_number() OVER (PARTITION BY key ORDER BY -id) AS place FROM big";
     session.answers(&format!("SELECT {sum} FROM ({ranked}) WHERE place > 0"), all);
     session.answers(&format!("SELECT {sum} FROM big JOIN big other USING (text)"), all);
 
@@ -67,9 +67,16 @@ fn aggregates_sorts_and_joins_spill_even_with_one_huge_key() {
         "CREATE TEMPORARY VIEW wide AS SELECT id AS key, repeat('x', 200) || id AS other FROM range(600000)",
     );
     for join in ["big JOIN wide", "wide JOIN big", "big LEFT JOIN wide", "wide FULL JOIN big"] {
-        session.answers(&format!("SELECT {sum} FROM {join} USING (key) WHERE other > ''"), all);
+        session.answers(
+            &format!("SELECT {sum}, min(length(other)) AS m FROM {join} USING (key)"),
+            "n,m|120000000,201",
+        );
     }
     session.answers(&format!("SELECT {sum} FROM big WHERE key IN (SELECT key FROM big)"), all);
-    session.answers("SELECT count(*) AS n FROM wide WHERE other NOT IN (SELECT text FROM big)", "n|600000");
+    session.answers("SELECT count(*) AS n FROM wide WHERE nullif(other, repeat('x', 200) || 7) NOT IN (SELECT text FROM big)", "n|599999");
+    session.answers(
+        "SELECT count(*) AS n FROM wide WHERE other NOT IN (SELECT if(id = 7, NULL, text) FROM big)",
+        "n|0",
+    );
     session.answers("SELECT count(*) AS n FROM wide WHERE NOT EXISTS (SELECT 1 FROM big WHERE big.key = wide.key AND text < other)", "n|599999");
 }

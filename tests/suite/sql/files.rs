@@ -25,12 +25,12 @@ fn a_quoted_path_finds_the_shape_of_a_csv_file_and_loses_nothing() {
         "town,agent,id,price,day|Köln,007,12345678901234567890,2.50,2031-05-17|Ulm,12,1,10.25,";
     let mut gzip = GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(CLEAN.as_bytes()).unwrap();
-    let wide = format!("\u{feff}{}", CLEAN.replace(',', "\t"));
+
     let files: [(&str, Vec<u8>); 6] = [
         ("clean.csv", CLEAN.into()),
         ("excel.CSV", format!("\u{feff}{}\r\n", CLEAN.replace('\n', "\r\n")).into()),
         ("german.csv", format!("sep=;\n{}", CLEAN.replace(',', ";").replace('.', ",")).into()),
-        ("wide.tsv", wide.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("tabs.tsv", CLEAN.replace(',', "\t").into()),
         ("no end.csv", CLEAN.trim_end().replace("Ulm", "\"Ulm\"").into()),
         ("packed.csv.gz", gzip.finish().unwrap()),
     ];
@@ -53,6 +53,8 @@ fn a_quoted_path_finds_the_shape_of_a_csv_file_and_loses_nothing() {
     put(&folder, "late.csv", format!("n\n{}n/a\n", "1\n".repeat(200_000)));
     session.answers("SELECT max(n) AS n, count(n) AS rows FROM 'late.csv'", "n,rows|n/a,200001");
 
+    put(&folder, "wide.csv", b"\xff\xfea\0\n\0");
+    session.fails("SELECT * FROM 'wide.csv'", &["wide.csv", "OPTIONS (encoding 'utf-16')"]);
     put(&folder, "old.csv", b"town,n\nK\xf6ln,1\n");
     session.fails("SELECT * FROM 'old.csv'", &["old.csv", "OPTIONS (encoding 'windows-1252')"]);
     session.run(

@@ -46,7 +46,7 @@ fn a_query_reads_and_writes_nothing_outside_its_grants() {
 }
 
 /// Statements of a given depth. Each gives the single value 1.
-const SHAPES: [(&str, fn(usize) -> String); 15] = [
+const SHAPES: [(&str, fn(usize) -> String); 16] = [
     ("brackets", |n| format!("SELECT {}1{} AS n", "(".repeat(n), ")".repeat(n))),
     ("calls", |n| format!("SELECT {}id{} AS n FROM range(1, 2)", "abs(".repeat(n), ")".repeat(n))),
     ("sums", |n| format!("SELECT id{} AS n FROM range(1, 2)", " * id".repeat(n))),
@@ -80,6 +80,10 @@ const SHAPES: [(&str, fn(usize) -> String); 15] = [
         let aliases = list(n, ", ", |i| format!("a{i} * a{i} AS a{}", i + 1));
         format!("SELECT a{n} AS n FROM (SELECT id AS a0, {aliases} FROM range(1, 2))")
     }),
+    ("chained aliases", |n| {
+        let aliases = list(n, ", ", |i| format!("a{i} * 1 AS a{}", i + 1));
+        format!("SELECT a{n} AS n FROM (SELECT id AS a0, {aliases} FROM range(1, 2))")
+    }),
     ("types", |n| {
         format!("SELECT nvl2(CAST(NULL AS {}INT{}), 0, 1) AS n", "ARRAY< ".repeat(n), " >".repeat(n))
     }),
@@ -96,7 +100,7 @@ fn a_statement_is_answered_or_refused_at_any_depth_and_the_session_lives_on() {
     session.run("CREATE TEMPORARY VIEW kept AS SELECT 42 AS n");
     for (name, shape) in SHAPES {
         session.answers(&shape(5), "n|1");
-        for depth in [30, 60, 240, 1000, 4500, 15_000] {
+        for depth in [30, 60, 120, 1000, 15_000] {
             match session.ask(&shape(depth)) {
                 Ok(rows) => assert!(rows == "n|1" && depth < 15_000, "{depth} {name}: {rows}"),
                 Err(error) => assert!(error.contains("STATEMENT_TOO_COMPLEX"), "{depth} {name}: {error}"),

@@ -116,9 +116,9 @@ fn a_cache_follows_the_sessions_own_writes_and_is_refreshed_for_others() {
 fn every_format_gives_back_what_was_written() {
     const FLAT: &str = "1Y AS a, -9223372036854775808 AS b, 0.1D AS c, 1234567890123456789.01 AS d, \
         ' \"é\\\\,\\n' AS e, DATE '1500-01-02' AS f, TIMESTAMP '2031-05-17 09:30:00.123456' AS g, true AS h, \
-        CAST(NULL AS STRING) AS i, '' AS j, double('nan') AS k, TIMESTAMP_NTZ '2031-05-17 09:30:00' AS l";
-    const NESTED: &str =
-        ", array(1, NULL) AS m, map('k', array('v')) AS n, named_struct('x', 1.5) AS o, X'00ff' AS p";
+        CAST(NULL AS STRING) AS i, double('nan') AS k, TIMESTAMP_NTZ '2031-05-17 09:30:00' AS l";
+    // Spark reads empty text in CSV as null.
+    const NESTED: &str = ", '' AS j, array(1, NULL) AS m, map('k', array('v')) AS n, named_struct('x', 1.5) AS o, X'00ff' AS p";
     let folder = nmhost().empty_cluster();
     let mut session = Session::start(&folder.outsider(), "");
     let formats = [

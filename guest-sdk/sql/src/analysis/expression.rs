@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::literals;
 use super::scope::Scope;
-use crate::error::{Result, bail, excerpt, refuse};
+use crate::error::{Result, bail, error, excerpt, refuse};
 use crate::expressions::{Arithmetic, Binder, CastMode, Typed, connect, names};
 use crate::{syntax, types};
 
@@ -53,6 +53,14 @@ impl Scope<'_> {
         match expr {
             Sql::Identifier(name) => self.identifier(name),
             Sql::CompoundIdentifier(parts) => self.name(parts),
+            Sql::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) => {
+                self.analyzer.arguments.get(name).cloned().ok_or_else(|| {
+                    error!(
+                        "UNBOUND_SQL_PARAMETER",
+                        "the parameter {name} has no value; write one, or give it to spark.sql"
+                    )
+                })
+            }
             Sql::Value(value) => literals::value(binder, &value.value),
             Sql::Nested(inner) => self.resolve(inner),
             Sql::BinaryOp { left, op, right } => self.binary(expr, left, op, right),
@@ -119,6 +127,9 @@ impl Scope<'_> {
                 };
                 call(name, &[trim_what.as_ref(), Some(expr)])
             }
+            Sql::Named { expr, name } => self
+                .resolve(expr)
+                .map(|value| Typed { name: format!("{} AS {}", value.name, name.value), ..value }),
             Sql::Lambda(_) => bail!(
                 "INVALID_LAMBDA_FUNCTION_CALL",
                 "a lambda can only be an argument of a function such as transform"
@@ -141,13 +152,7 @@ impl Scope<'_> {
         let (mut fields, own_name) = (Vec::new(), |value: Typed| (value.name.clone(), value));
         for (place, value) in values.iter().enumerate() {
             match value {
-                Sql::Named { expr, name } => {
-                    let value = self.resolve(expr)?;
-                    fields.push((
-                        name.value.clone(),
-                        Typed { name: format!("{} AS {}", value.name, name.value), ..value },
-                    ))
-                }
+                Sql::Named { name, .. } => fields.push((name.value.clone(), self.resolve(value)?)),
                 Sql::Wildcard(_) => fields.extend(self.star(&[])?.into_iter().map(own_name)),
                 Sql::QualifiedWildcard(table, _) => {
                     fields.extend(self.star(&super::parts(table))?.into_iter().map(own_name))
@@ -405,7 +410,7 @@ pub fn column_name(expr: &Sql) -> Option<String> {
 }
 
 fn too_complex() -> crate::Error {
-    crate::error::error!(
+    error!(
         "STATEMENT_TOO_COMPLEX",
         "an expression may nest {MAX_DEPTH} deep, and have {MAX_NODES} parts; compute some in a subquery"
     )

@@ -76,16 +76,8 @@ impl Analyzer<'_> {
                 }
             }
             TableFactor::Derived { lateral: true, .. } => {
-                let mut right = self.within(&left.columns).factor(right)?;
-                let outer_ref_columns = right.plan.all_out_ref_exprs();
-                if !outer_ref_columns.is_empty() {
-                    right.plan = LogicalPlan::Subquery(Subquery {
-                        subquery: Arc::new(right.plan),
-                        outer_ref_columns,
-                        spans: Spans::new(),
-                    });
-                }
-                self.join(left, right, join_type, condition)
+                let right = self.within(&left.columns).factor(right)?;
+                self.join(left, right.lateral(), join_type, condition)
             }
             _ => self.join(left, self.factor(right)?, join_type, condition),
         }
@@ -153,6 +145,18 @@ impl Analyzer<'_> {
         joined.columns.iter_mut().for_each(|column| column.is_hidden |= hidden.contains(&column.id));
         joined.columns.rotate_right(names.len());
         Ok(joined)
+    }
+}
+
+impl Relation {
+    /// Marks the right side of a join as one that may use the columns of the left.
+    pub fn lateral(mut self) -> Self {
+        let outer_ref_columns = self.plan.all_out_ref_exprs();
+        if !outer_ref_columns.is_empty() {
+            let subquery = Arc::new(self.plan);
+            self.plan = LogicalPlan::Subquery(Subquery { subquery, outer_ref_columns, spans: Spans::new() });
+        }
+        self
     }
 }
 

@@ -45,7 +45,6 @@ pub fn value(binder: &Binder, value: &Value) -> Result<Typed> {
                 .ok_or_else(|| error!("INVALID_TYPED_LITERAL", "'{digits}' is not hexadecimal"))?;
             Typed::literal(ScalarValue::Binary(Some(bytes))).named(format!("X'{}'", even.to_uppercase()))
         }
-        Value::Placeholder(name) => refuse!("the parameter {name}; write its value"),
         other => refuse!("the literal {other}"),
     })
 }

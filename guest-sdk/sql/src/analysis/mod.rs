@@ -18,6 +18,7 @@ mod select;
 mod set_operations;
 mod subqueries;
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -29,8 +30,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use datafusion::sql::sqlparser::ast;
 
 pub use self::from::parts;
-pub use self::generators::NAMES as GENERATORS;
+pub use self::generators::{Generator, NAMES as GENERATORS};
 pub use self::joins::JoinCondition;
+pub use self::literals::number;
+pub use self::scope::{Scope, by_id, find};
 pub use self::select::distinct;
 use crate::error::{Result, bail};
 use crate::expressions::{Binder, Typed};
@@ -39,6 +42,8 @@ use crate::session::SparkSession;
 /// The most operators in a plan, and on one path of it. Optimising recurses along those paths.
 const MAX_OPERATORS: usize = 50_000;
 const MAX_HEIGHT: usize = 500;
+/// Optimising takes twice as long for each subquery that is a value within another.
+const MAX_SUBQUERY_DEPTH: usize = 10;
 
 /// A plan, and what its columns are called.
 #[derive(Clone, Debug)]
@@ -57,6 +62,16 @@ pub struct Attribute {
     pub data_type: DataType,
     /// One side's column of a `USING` join, which only its qualified name reaches.
     pub is_hidden: bool,
+    /// For Spark Connect: the DataFrames that have had this column, and the JSON that a user has attached to it.
+    pub origin: Option<Arc<Origin>>,
+    pub metadata: Option<Arc<str>>,
+}
+
+/// A DataFrame that has a column, and those that it has the column from.
+#[derive(Debug)]
+pub struct Origin {
+    pub plan_id: i64,
+    pub earlier: Option<Arc<Origin>>,
 }
 
 /// What the names in a query can refer to, besides its own tables.
@@ -75,7 +90,9 @@ pub struct Analyzer<'s> {
     /// The latest comes last.
     common_tables: Vec<Rc<(String, Relation)>>,
     /// The columns of the queries that this is a subquery of, the nearest last.
-    outer: Vec<Rc<[Attribute]>>,
+    pub outer: Vec<Rc<[Attribute]>>,
+    /// The values of `:name`, and of `?1` and those after it.
+    pub arguments: Rc<HashMap<String, Typed>>,
 }
 
 impl Attribute {
@@ -83,7 +100,15 @@ impl Attribute {
         static COUNT: AtomicU64 = AtomicU64::new(1);
         let id =
             format!("{}#{}", &name[..name.floor_char_boundary(32)], COUNT.fetch_add(1, Ordering::Relaxed));
-        Self { qualifier: Vec::new(), name: name.into(), id, data_type, is_hidden: false }
+        Self {
+            qualifier: Vec::new(),
+            name: name.into(),
+            id,
+            data_type,
+            is_hidden: false,
+            origin: None,
+            metadata: None,
+        }
     }
 
     pub fn expr(&self) -> Expr {
@@ -189,18 +214,27 @@ impl Relation {
 
     /// Refuses a plan that is too large. One that uses a common table twice, again and again, doubles each time.
     pub fn bounded(self) -> Result<Self> {
-        let (mut left, mut count) = (vec![(self.plan.clone(), 1)], 0);
-        while let Some((plan, height)) = left.pop() {
+        let (mut left, mut count) = (vec![(self.plan.clone(), 1, 0)], 0);
+        while let Some((plan, height, depth)) = left.pop() {
             count += 1;
             if count > MAX_OPERATORS || height > MAX_HEIGHT {
                 bail!(
                     "STATEMENT_TOO_COMPLEX",
                     "the query needs over {MAX_OPERATORS} operators, or over {MAX_HEIGHT} that follow each other; cache a part of it, or save that as a table"
                 );
+            } else if depth > MAX_SUBQUERY_DEPTH {
+                bail!(
+                    "STATEMENT_TOO_COMPLEX",
+                    "subqueries in expressions may nest {MAX_SUBQUERY_DEPTH} deep; write some as joins"
+                );
             }
-            left.extend(plan.inputs().into_iter().map(|input| (input.clone(), height + 1)));
+            left.extend(plan.inputs().into_iter().map(|input| (input.clone(), height + 1, depth)));
             plan.apply_subqueries(|subquery| {
-                left.push((subquery.clone(), height + 1));
+                left.push((
+                    subquery.clone(),
+                    height + 1,
+                    depth + usize::from(!matches!(plan, LogicalPlan::Subquery(_))),
+                ));
                 Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
             })?;
         }
@@ -219,12 +253,24 @@ impl<'s> Analyzer<'s> {
             view_depth: 0,
             common_tables: Vec::new(),
             outer: Vec::new(),
+            arguments: Rc::default(),
         }
     }
 
     /// The analyzer for a view's own query, which sees nothing of the query that uses it.
     pub fn for_view(&self) -> Self {
-        Self { view_depth: self.view_depth + 1, common_tables: Vec::new(), outer: Vec::new(), ..self.clone() }
+        Self {
+            view_depth: self.view_depth + 1,
+            common_tables: Vec::new(),
+            outer: Vec::new(),
+            arguments: Rc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// Lets queries use a relation by a name, as `WITH` does.
+    pub fn define(&mut self, name: &str, relation: Relation) {
+        self.common_tables.push(Rc::new((name.into(), relation)));
     }
 
     pub fn common_table_names(&self) -> Vec<String> {
@@ -232,7 +278,7 @@ impl<'s> Analyzer<'s> {
     }
 
     /// The analyzer for a subquery, which may refer to these columns.
-    fn within(&self, columns: &[Attribute]) -> Self {
+    pub fn within(&self, columns: &[Attribute]) -> Self {
         let mut inner = self.clone();
         inner.outer.push(columns.into());
         inner

@@ -33,12 +33,29 @@ impl Analyzer<'_> {
     ) -> Result<Relation> {
         let PivotValueSource::List(values) = values else { refuse!("PIVOT without a list of values") };
         let column = &if let [one] = column { one.clone() } else { Sql::Tuple(column.into()) };
-        let (scope, binder) = (Scope::new(self, &input.columns), &self.binder);
-        let aliased = |item: &ExprWithAlias| {
-            scope.resolve(&item.expr).map(|it| item.alias.iter().fold(it, |it, alias| it.named(&alias.value)))
-        };
-        let (column, aggregates) =
-            (scope.per_row(column, "PIVOT")?, aggregates.iter().map(aliased).collect::<Result<Vec<_>>>()?);
+        let scope = Scope::new(self, &input.columns);
+        let (column, aggregates) = (
+            scope.per_row(column, "PIVOT")?,
+            aggregates.iter().map(|it| scope.aliased(it)).collect::<Result<Vec<_>>>()?,
+        );
+        let values = values
+            .iter()
+            .map(|it| Ok((scope.resolve(&it.expr)?, it.alias.as_ref().map(|alias| alias.value.clone()))));
+        let (values, keys) =
+            (values.collect::<Result<_>>()?, others(&input, aggregates.iter().chain([&column])));
+        self.pivot_by(input, keys, column, values, &aggregates)
+    }
+
+    /// Each value may have an alias.
+    pub fn pivot_by(
+        &self,
+        input: Relation,
+        keys: Vec<Typed>,
+        column: Typed,
+        values: Vec<(Typed, Option<String>)>,
+        aggregates: &[Typed],
+    ) -> Result<Relation> {
+        let binder = &self.binder;
         if let Some(other) = aggregates.iter().find(|value| !is_aggregate(&value.expr)) {
             bail!(
                 "AGGREGATE_EXPRESSION_REQUIRED_FOR_PIVOT",
@@ -46,10 +63,8 @@ impl Analyzer<'_> {
                 other.name
             );
         }
-        let keys = others(&input, aggregates.iter().chain([&column]));
         let mut items = keys.clone();
-        for given in values {
-            let value = scope.resolve(&given.expr)?;
+        for (value, alias) in values {
             if value.constant()?.is_none() {
                 bail!(
                     "NON_LITERAL_PIVOT_VALUES",
@@ -57,8 +72,8 @@ impl Analyzer<'_> {
                     value.name
                 );
             }
-            let name = match &given.alias {
-                Some(alias) => alias.value.clone(),
+            let name = match alias {
+                Some(alias) => alias,
                 None => binder
                     .cast(value.clone(), &STRING, CastMode::Ansi)?
                     .constant_text()?
@@ -81,7 +96,7 @@ impl Analyzer<'_> {
                 };
                 expr.transform_up(rewrite).map(|it| it.data)
             };
-            for aggregate in &aggregates {
+            for aggregate in aggregates {
                 let name = if aggregates.len() == 1 {
                     value.name.clone()
                 } else {
@@ -102,7 +117,7 @@ impl Analyzer<'_> {
         Relation { plan, columns: Vec::new() }.project(items)
     }
 
-    pub(super) fn unpivot(
+    pub fn unpivot(
         &self,
         input: Relation,
         value: &Sql,
@@ -140,6 +155,17 @@ impl Analyzer<'_> {
         let present = generator.columns[1..].iter().map(|column| column.expr().is_not_null()).collect();
         let is_kept = connect(Operator::Or, present).filter(|_| !keeps_nulls).unwrap_or(lit(true));
         generator.apply(input)?.then(|plan| plan.filter(is_kept))?.project(items)
+    }
+}
+
+impl Scope<'_> {
+    pub fn aliased(&self, item: &ExprWithAlias) -> Result<Typed> {
+        let name = item
+            .alias
+            .as_ref()
+            .map(|alias| alias.value.clone())
+            .or_else(|| super::expression::column_name(&item.expr));
+        self.resolve(&item.expr).map(|value| name.into_iter().fold(value, Typed::named))
     }
 }
 

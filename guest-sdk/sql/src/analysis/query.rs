@@ -1,7 +1,5 @@
 //! A whole query: its common tables, its body, its order and its limit.
 
-use std::rc::Rc;
-
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::sql::sqlparser::ast::{self, Ident, LimitClause, SetExpr, Spanned};
 
@@ -31,7 +29,7 @@ impl Analyzer<'_> {
                 );
             }
             let relation = from::aliased(analyzer.query(&table.query)?, Some(&table.alias))?;
-            analyzer.common_tables.push(Rc::new((name.value.clone(), relation)));
+            analyzer.define(&name.value, relation);
         }
         let sorted = match (&*query.body, &query.order_by) {
             (SetExpr::Select(select), order_by) => analyzer.select(select, order_by.as_ref())?,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use datafusion::common::Column;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, out_ref_col};
 use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
@@ -16,6 +16,8 @@ use crate::types::same_name;
 
 /// How many columns an error lists.
 const LISTED: usize = 12;
+/// An alias is copied to where it is used, so a chain of them would make expressions of any depth.
+const MAX_ALIAS_DEPTH: usize = 48;
 
 #[derive(Clone)]
 pub struct Scope<'a> {
@@ -40,6 +42,17 @@ pub fn is_windowed(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(matches!(expr, Expr::WindowFunction(_)))).unwrap_or(false)
 }
 
+fn is_deeper_than(expr: &Expr, depth: usize) -> bool {
+    let visit = |part: &Expr| {
+        Ok(if depth == 0 || is_deeper_than(part, depth - 1) {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    expr.apply_children(visit).is_ok_and(|it| it == TreeNodeRecursion::Stop)
+}
+
 /// Whether a column's qualifier ends with these names.
 pub fn is_qualified_by(column: &Attribute, given: &[Ident]) -> bool {
     given.len() <= column.qualifier.len()
@@ -55,8 +68,16 @@ fn spelled(parts: &[Ident]) -> String {
     Vec::from_iter(parts.iter().map(|part| &*part.value)).join(".")
 }
 
+/// A name that means exactly this column. No statement can spell it, since brackets are not quotes in Spark.
+pub fn by_id(column: &Attribute) -> Vec<Ident> {
+    vec![Ident::with_quote('[', &column.id), Ident::new(&column.name)]
+}
+
 /// The column that the start of a name refers to, and how many parts that takes. The rest are its fields.
 pub fn find<'c>(columns: &'c [Attribute], parts: &[Ident]) -> Result<Option<(&'c Attribute, usize)>> {
+    if parts[0].quote_style == Some('[') {
+        return Ok(columns.iter().find(|column| column.id == parts[0].value).map(|column| (column, 2)));
+    }
     for used in (1..=parts.len().min(4)).rev() {
         let (name, qualifier) = (&parts[used - 1].value, &parts[..used - 1]);
         let is_meant = |column: &&Attribute| {
@@ -167,6 +188,12 @@ impl<'a> Scope<'a> {
                 "several items of the select list are called `{}`; rename one",
                 name.value
             );
+        } else if !self.prefers_aliases && is_deeper_than(&first.expr, MAX_ALIAS_DEPTH) {
+            bail!(
+                "STATEMENT_TOO_COMPLEX",
+                "`{}` nests over {MAX_ALIAS_DEPTH} deep, and cannot be used again; select it in a subquery",
+                name.value
+            );
         } else if first.expr.is_volatile() && !(self.prefers_aliases && self.depth.get() <= 1) {
             refuse!(
                 "a second use of the random value `{}` in its own query; select it in a subquery",
@@ -179,8 +206,12 @@ impl<'a> Scope<'a> {
     fn unresolved(&self, parts: &[Ident]) -> Error {
         let outer = self.analyzer.outer.iter().rev().flat_map(|columns| columns.iter());
         let columns = Vec::from_iter(self.columns.iter().chain(outer));
-        let names =
-            columns.iter().map(|column| &*column.name).chain(self.aliases.iter().map(|alias| &*alias.name));
+        let names = columns.iter().map(|column| &*column.name).chain(
+            self.aliases
+                .iter()
+                .map(|alias| &*alias.name)
+                .filter(|name| columns.iter().all(|column| column.name != *name)),
+        );
         let (name, qualifier) = parts.split_last().expect("a name has a part");
         let advice = match columns.iter().find(|column| same_name(&column.name, &name.value)) {
             Some(column) if !qualifier.is_empty() => {

@@ -12,6 +12,7 @@ use super::subqueries::{is_correlated, settle_condition};
 use super::{Analyzer, Attribute, Relation, from};
 use crate::error::{Result, bail, error, refuse};
 use crate::expressions::Typed;
+use crate::syntax;
 use crate::types::{self, same_name};
 
 impl Analyzer<'_> {
@@ -41,7 +42,7 @@ impl Analyzer<'_> {
     }
 
     /// Applies all of a `SELECT` but its `FROM` to a relation.
-    pub fn select_from(
+    fn select_from(
         &self,
         mut input: Relation,
         select: &ast::Select,
@@ -97,6 +98,18 @@ impl Analyzer<'_> {
             rows = generator.apply(rows)?;
         }
         project_and_sort(rows, items, keys, matches!(select.distinct, Some(ast::Distinct::Distinct)))
+    }
+
+    /// Applies a select list and a `GROUP BY` to a relation.
+    pub fn select_items(
+        &self,
+        input: Relation,
+        projection: Vec<SelectItem>,
+        keys: Vec<Sql>,
+    ) -> Result<Relation> {
+        let ast::SetExpr::Select(bare) = *syntax::parse_query("SELECT 1")?.body else { unreachable!() };
+        let group_by = ast::GroupByExpr::Expressions(keys, Vec::new());
+        self.select_from(input, &ast::Select { projection, group_by, ..*bare }, None)
     }
 
     /// Sorts a relation by its own columns.

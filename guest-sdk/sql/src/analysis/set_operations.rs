@@ -95,7 +95,7 @@ impl Analyzer<'_> {
     }
 
     /// A semi or an anti join, in which nulls are equal. Duplicates are told apart by numbering them.
-    fn compare_rows(
+    pub fn compare_rows(
         &self,
         left: Relation,
         right: Relation,

@@ -3,13 +3,13 @@
 use datafusion::sql::sqlparser::ast::{Ident, Query};
 use nmhost_sdk::engine;
 
-use crate::analysis::Relation;
+use crate::analysis::{Analyzer, Relation};
 use crate::catalog::{self, DEFAULT_DATABASE, Entry, Table, TableName, View};
 use crate::error::{Result, bail, error, refuse};
 use crate::names::{CacheKey, Named, TemporaryView, table_name};
 use crate::session::SparkSession;
 use crate::syntax::{self, Columns, IfExists, TableClauses};
-use crate::tables::{FileTable, Format, SaveMode, Source};
+use crate::tables::{FileTable, Format, SaveMode, Source, Target, Tasks};
 use crate::types::same_name;
 
 fn check_unique<'n>(names: impl Iterator<Item = &'n String>) -> Result<()> {
@@ -37,12 +37,13 @@ pub fn with_keys_last<T>(mut columns: Vec<T>, keys: &[String], name_of: fn(&T) -
 
 impl SparkSession {
     /// Gives `None` if the statement is to do nothing.
-    fn new_name(&self, parts: &[Ident], if_exists: IfExists) -> Result<Option<TableName>> {
+    fn new_name(&self, parts: &[Ident], is_view: bool, if_exists: IfExists) -> Result<Option<TableName>> {
         let name = table_name(parts, &self.0.database.borrow())?;
         catalog::check_name(&name.table)?;
         self.catalog().require_database(&name.database)?;
         match (self.catalog().get(&name)?, if_exists) {
-            (None, _) | (Some(Entry::View(_)), IfExists::Replace) => Ok(Some(name)),
+            (None, _) => Ok(Some(name)),
+            (Some(entry), IfExists::Replace) if matches!(entry, Entry::View(_)) == is_view => Ok(Some(name)),
             _ if self.catalog().table_is_from_earlier_run(&name)? => Ok(Some(name)),
             (_, IfExists::Skip) => Ok(None),
             _ => bail!(
@@ -94,15 +95,15 @@ impl SparkSession {
     ) -> Result<()> {
         let mut analyzer = self.analyzer();
         analyzer.sees_temporary_views = is_temporary;
-        let resolved = syntax::parse(&query, |parser| Ok(parser.parse_query()?))
-            .and_then(|parsed| analyzer.query(&parsed));
+        let resolved = syntax::parse_query(&query).and_then(|parsed| analyzer.query(&parsed));
         let relation = resolved.map_err(crate::Error::without_place)?.renamed(&columns)?;
         check_unique(relation.columns.iter().map(|column| &column.name))?;
+        self.0.columns_seen.borrow_mut().extend(relation.columns.iter().map(|column| column.name.clone()));
         let view = View { query, columns, database: analyzer.database, time_zone: analyzer.time_zone };
         if is_temporary {
             return self.put_temporary_view(parts, if_exists, TemporaryView::Query(view));
         }
-        let Some(name) = self.new_name(parts, if_exists)? else { return Ok(()) };
+        let Some(name) = self.new_name(parts, true, if_exists)? else { return Ok(()) };
         self.invalidate_caches();
         self.catalog().put(&name, Entry::View(view), if_exists == IfExists::Replace)
     }
@@ -124,6 +125,7 @@ impl SparkSession {
 
     pub(super) fn create_table(
         &self,
+        analyzer: &Analyzer,
         parts: &[Ident],
         if_exists: IfExists,
         clauses: TableClauses,
@@ -135,8 +137,8 @@ impl SparkSession {
                 "CREATE TABLE ... AS SELECT takes its columns from the query; leave out their types"
             );
         }
-        let rows = query.map(|query| self.analyzer().query(query)).transpose()?;
-        self.create_table_of(parts, if_exists, clauses, rows)
+        let rows = query.map(|query| analyzer.query(query)).transpose()?;
+        self.create_table_of(parts, if_exists, clauses, rows, None)
     }
 
     pub(crate) fn create_table_of(
@@ -145,8 +147,9 @@ impl SparkSession {
         if_exists: IfExists,
         clauses: TableClauses,
         rows: Option<Relation>,
+        tasks: Option<Tasks>,
     ) -> Result<()> {
-        let Some(name) = self.new_name(parts, if_exists)? else { return Ok(()) };
+        let Some(name) = self.new_name(parts, false, if_exists)? else { return Ok(()) };
         let (catalog, location) = (self.catalog(), clauses.options.get("path"));
         let mut source = source_of(&clauses, location.unwrap_or(&catalog.managed_location(&name)))?;
         // A managed table's files are deleted with it, so it must not take over files that are there.
@@ -154,7 +157,10 @@ impl SparkSession {
         // If the script runs again, the host lets the query replace only what this application wrote.
         let is_repeated =
             catalog.table_is_from_earlier_run(&name)? || (rows.is_some() && engine::runs_again());
-        if has_files && (location.is_none() || rows.is_some()) && !is_repeated {
+        let replaces = if_exists == IfExists::Replace
+            && (location.is_some()
+                || matches!(catalog.get(&name)?, Some(Entry::Table(Table { location: None, .. }))));
+        if has_files && (location.is_none() || rows.is_some()) && !is_repeated && !replaces {
             bail!(
                 "LOCATION_ALREADY_EXISTS",
                 "{} has files already; delete them, or make a table of them with LOCATION and no query",
@@ -168,11 +174,14 @@ impl SparkSession {
                     values.iter().map(|value| (value.name.clone(), value.data_type.clone())).collect();
                 // A folder that exists without files, as a dropped table's does on S3, cannot be created.
                 let is_empty_folder = !has_files && engine::list_literal(&source.path, &[]).is_ok();
-                let mode = if is_empty_folder { SaveMode::Append } else { SaveMode::ErrorIfExists };
-                self.write(
-                    &self.target(source.clone(), clauses.partition_by.len(), mode),
-                    rows.project(values)?,
-                )?;
+                let mode = match () {
+                    _ if replaces => SaveMode::OverwriteTable,
+                    _ if is_empty_folder => SaveMode::Append,
+                    _ => SaveMode::ErrorIfExists,
+                };
+                let target =
+                    Target { tasks, ..self.target(source.clone(), clauses.partition_by.len(), mode) };
+                self.write(&target, rows.project(values)?)?;
                 (columns, clauses.partition_by.len())
             }
             None if clauses.columns.is_empty() && location.is_none() => bail!(
@@ -180,6 +189,8 @@ impl SparkSession {
                 "the table needs columns, a query, or the LOCATION of its files"
             ),
             None => {
+                // A new managed table has no folders to learn partition columns from.
+                source.partition_by = source.partition_by.take().or(location.is_none().then(Vec::new));
                 source.is_table = source.columns.is_some() && !source.path.contains(['*', '?', '[', '{']);
                 let table = FileTable::open(self.file_context(self.analyzer().binder), source.clone())?;
                 (table.columns.clone(), table.partition_columns().len())
@@ -189,7 +200,7 @@ impl SparkSession {
         catalog.put(
             &name,
             Entry::Table(Table::new(&source, &columns, partition_by, location.is_none())),
-            false,
+            if_exists == IfExists::Replace,
         )
     }
 
@@ -200,6 +211,12 @@ impl SparkSession {
             true if if_exists == IfExists::Skip => Ok(()),
             true => bail!("SCHEMA_ALREADY_EXISTS", "the database `{name}` exists already; add IF NOT EXISTS"),
         }
+    }
+
+    /// Gives whether there was one.
+    pub(crate) fn drop_temporary_view(&self, name: &str) -> bool {
+        self.0.caches.borrow_mut().remove(&CacheKey::Temporary(name.into()));
+        self.0.views.borrow_mut().remove(name).is_some()
     }
 
     pub(super) fn drop_table(&self, parts: &[Ident], is_view: bool, may_be_missing: bool) -> Result<()> {
@@ -213,7 +230,7 @@ impl SparkSession {
         };
         match &named {
             Named::Path(_) => refuse!("dropping a path; delete its files"),
-            Named::Temporary(name, _) => drop(self.0.views.borrow_mut().remove(name)),
+            Named::Temporary(name, _) => _ = self.drop_temporary_view(name),
             Named::Lasting(name, entry) if matches!(entry, Entry::View(_)) == is_view => {
                 self.catalog().drop_table(name, entry)?
             }

@@ -4,19 +4,23 @@ use std::fmt::Write;
 
 use nmhost_protocol::events::QueryStage;
 
-use crate::analysis::Relation;
+use crate::analysis::{Analyzer, Relation};
 use crate::error::Result;
 use crate::session::SparkSession;
 use crate::syntax::Statement;
 
 impl SparkSession {
     /// Without `analyzes` nothing runs, so estimates decide the joins and the numbers of tasks.
-    pub(super) fn explain(&self, statement: Statement, analyzes: bool) -> Result<Relation> {
-        let analyzer = self.analyzer();
+    pub(super) fn explain(
+        &self,
+        analyzer: &Analyzer,
+        statement: Statement,
+        analyzes: bool,
+    ) -> Result<Relation> {
         let stages = match statement {
             Statement::Query(query) => self.stages_of(&analyzer.query(&query)?, analyzes)?,
             other => {
-                let (target, rows) = self.plan_write(&analyzer, other)?;
+                let (target, rows) = self.plan_write(analyzer, other)?;
                 let written =
                     self.with_stages(!analyzes, |execution| target.write(execution, &analyzer.binder, rows));
                 if analyzes {

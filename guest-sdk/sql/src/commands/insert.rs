@@ -24,6 +24,7 @@ impl SparkSession {
             partition_columns,
             mode,
             emptied: Vec::new(),
+            tasks: None,
             parquet_codec: self.settings().parquet_codec.clone(),
         }
     }
@@ -215,7 +216,7 @@ fn stored_as(binder: &Binder, value: Typed, (name, to): &(String, DataType), by_
     binder.cast(value, to, CastMode::Ansi)
 }
 
-fn has_same_fields(one: &DataType, other: &DataType) -> bool {
+pub fn has_same_fields(one: &DataType, other: &DataType) -> bool {
     match (one, other) {
         (DataType::List(one), DataType::List(other)) | (DataType::Map(one, _), DataType::Map(other, _)) => {
             has_same_fields(one.data_type(), other.data_type())

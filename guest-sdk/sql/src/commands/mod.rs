@@ -12,8 +12,9 @@ use datafusion::arrow::datatypes::DataType;
 
 pub use self::definitions::{source_of, with_keys_last};
 pub use self::explain::plan_text;
-pub use self::insert::Placement;
-use crate::analysis::Relation;
+pub use self::insert::{Placement, has_same_fields};
+pub use self::show::{matching, quoted_name};
+use crate::analysis::{Analyzer, Relation};
 use crate::error::{Result, refuse};
 use crate::execution::{Input, frames};
 use crate::expressions::{CastMode, Zone, cast_array};
@@ -24,7 +25,7 @@ use crate::tables::{InputTable, schema_of};
 use crate::types::STRING;
 
 /// A result that the driver has made, of texts that are cast to the columns' types.
-fn rows(columns: &[(&str, DataType)], rows: Vec<Vec<Option<String>>>) -> Result<Relation> {
+pub fn rows(columns: &[(&str, DataType)], rows: Vec<Vec<Option<String>>>) -> Result<Relation> {
     let schema = schema_of(columns.iter().map(|(name, data_type)| (*name, data_type)));
     let column = |(index, (_, data_type)): (usize, &(&str, DataType))| {
         let texts: ArrayRef =
@@ -42,11 +43,12 @@ fn texts(column: &str, values: impl IntoIterator<Item = String>) -> Result<Relat
 
 impl SparkSession {
     /// A statement that has no result gives a relation with no columns.
-    pub(crate) fn execute(&self, statement: Statement) -> Result<Relation> {
-        let analyzer = self.analyzer();
+    pub(crate) fn execute(&self, analyzer: &Analyzer, statement: Statement) -> Result<Relation> {
         match statement {
             Statement::Query(query) => return analyzer.query(&query),
-            Statement::Explain { analyzes, statement } => return self.explain(*statement, analyzes),
+            Statement::Explain { analyzes, statement } => {
+                return self.explain(analyzer, *statement, analyzes);
+            }
             Statement::ShowTables { database, only_views, pattern } => {
                 return self.show_tables(database, only_views, pattern);
             }
@@ -78,7 +80,7 @@ impl SparkSession {
                 self.create_view_of_files(&name, if_exists, clauses)?
             }
             Statement::CreateTable { name, if_exists, clauses, query, .. } => {
-                self.create_table(&name, if_exists, clauses, query.as_deref())?
+                self.create_table(analyzer, &name, if_exists, clauses, query.as_deref())?
             }
             Statement::CreateDatabase { name, if_exists } => {
                 self.create_database(&name.value.to_lowercase(), if_exists)?
@@ -94,20 +96,20 @@ impl SparkSession {
                 self.0.database.replace(name.value.to_lowercase());
             }
             write @ (Statement::Insert(_) | Statement::InsertDirectory { .. } | Statement::Truncate(_)) => {
-                let (target, rows) = self.plan_write(&analyzer, write)?;
+                let (target, rows) = self.plan_write(analyzer, write)?;
                 self.write(&target, rows)?
             }
             Statement::Cache { name, is_lazy, query } => self.cache(&name, is_lazy, query)?,
             Statement::Uncache { name: None, .. } => self.0.caches.borrow_mut().clear(),
             Statement::Uncache { name: Some(name), may_be_missing } => {
                 let named = if may_be_missing {
-                    self.find(&analyzer, &name)?
+                    self.find(analyzer, &name)?
                 } else {
-                    Some(self.require(&analyzer, &name)?)
+                    Some(self.require(analyzer, &name)?)
                 };
                 named.and_then(|named| self.0.caches.borrow_mut().remove(&named.cache_key()?));
             }
-            Statement::Refresh(name) => self.require(&analyzer, &name).map(|_| self.invalidate_caches())?,
+            Statement::Refresh(name) => self.require(analyzer, &name).map(|_| self.invalidate_caches())?,
         }
         rows(&[], Vec::new())
     }
@@ -126,7 +128,7 @@ impl SparkSession {
         }
     }
 
-    fn change_settings(&self, settings: Settings) {
+    pub(crate) fn change_settings(&self, settings: Settings) {
         let is_same_zone = self.settings().zone_name() == settings.zone_name();
         self.0.settings.replace(Arc::new(settings));
         if !is_same_zone {
@@ -139,22 +141,25 @@ impl SparkSession {
             self.change_settings(self.settings().with(key, Some(value))?);
         }
         let settings = self.settings();
-        let row = |key: &String| {
-            let value = settings.get(key).or(self.spark_context().conf(key)).unwrap_or("<undefined>");
-            // Settings such as S3's keys hold secrets, and results are logged.
-            let is_secret = ["secret", "password", "token", "access.key"]
-                .iter()
-                .any(|word| key.to_lowercase().contains(word));
-            vec![Some(key.clone()), Some(if is_secret { "*********(redacted)" } else { value }.into())]
-        };
+        let row = |key: &String| vec![Some(key.clone()), self.setting(key).or(Some("<undefined>".into()))];
         rows(
             &[("key", STRING), ("value", STRING)],
             key.as_ref().map_or_else(|| settings.given().keys().map(row).collect(), |key| vec![row(key)]),
         )
     }
 
+    /// Settings such as S3's keys hold secrets, and results are logged.
+    pub(crate) fn setting(&self, key: &str) -> Option<String> {
+        let is_secret = ["secret", "password", "token", "access.key"]
+            .iter()
+            .any(|word| key.to_lowercase().contains(word));
+        let settings = self.settings();
+        let value = settings.get(key).or(self.spark_context().conf(key))?;
+        Some(if is_secret { "*********(redacted)" } else { value }.into())
+    }
+
     /// Goes back to the values that the session began with.
-    fn reset(&self, key: Option<String>) -> Result<()> {
+    pub(crate) fn reset(&self, key: Option<String>) -> Result<()> {
         let first = Settings::of_job(self.spark_context())?;
         self.change_settings(match key {
             Some(key) => self.settings().with(&key, first.given().get(&key).map(String::as_str))?,

@@ -41,7 +41,7 @@ pub fn description(all: Vec<Vec<Option<String>>>) -> Result<Relation> {
     rows(&[("col_name", STRING), ("data_type", STRING), ("comment", STRING)], all)
 }
 
-fn quoted_name(name: &str) -> String {
+pub fn quoted_name(name: &str) -> String {
     if name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
         name.into()
     } else {
@@ -73,8 +73,14 @@ impl SparkSession {
             .tables(&database)?
             .into_iter()
             .filter(|(_, entry)| !only_views || matches!(entry, Entry::View(_)));
-        let temporary =
-            Vec::from_iter(self.0.views.borrow().keys().map(|name| (String::new(), name.clone(), true)));
+        let temporary = Vec::from_iter(
+            self.0
+                .views
+                .borrow()
+                .keys()
+                .filter(|name| !name.contains('.'))
+                .map(|name| (String::new(), name.clone(), true)),
+        );
         let all = lasting
             .map(|(name, _)| (database.clone(), name, false))
             .chain(temporary)

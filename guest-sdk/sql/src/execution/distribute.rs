@@ -46,9 +46,9 @@ impl Execution {
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             self.aggregate(plan, aggregate)
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
-            self.cluster(input()?, window.partition_keys())?.then(plan)
+            self.window(plan, window.window_expr())
         } else if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
-            self.cluster(input()?, window.partition_keys())?.then(plan)
+            self.window(plan, window.window_expr())
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             self.sort(input()?, sort)
         } else if let Some(limit) = plan.downcast_ref::<GlobalLimitExec>() {

@@ -10,9 +10,12 @@ use std::sync::Arc;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::common::JoinType;
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{is_not_null, is_null, lit};
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
+use datafusion::physical_plan::limit::LocalLimitExec;
 use nmhost_protocol::units::MIB;
 
 use super::fragment::{row_bytes, with_inputs};
@@ -21,6 +24,7 @@ use crate::error::Result;
 
 /// What a hash table adds to each row.
 const TABLE_BYTES_PER_ROW: f64 = 24.0;
+const SMALL_BYTES: f64 = 4096.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -49,7 +53,9 @@ impl Side {
 impl Execution {
     pub(super) fn join(&self, plan: &Plan) -> Result<Fragment> {
         let (left, right) = (self.distribute(plan.children()[0])?, self.distribute(plan.children()[1])?);
-        let smaller = if left.bytes < right.bytes { Side::Left } else { Side::Right };
+        // A small cross join then gives its rows in Spark's order.
+        let is_small_cross = plan.is::<CrossJoinExec>() && left.bytes < SMALL_BYTES;
+        let smaller = if left.bytes < right.bytes || is_small_cross { Side::Left } else { Side::Right };
         let join_type = match (plan.downcast_ref::<HashJoinExec>(), plan.downcast_ref::<NestedLoopJoinExec>())
         {
             (Some(join), _) if !join.null_aware => {
@@ -64,9 +70,40 @@ impl Execution {
         let (whole, divided) = side.unwrap_or(smaller).order(left, right);
         let divided = if side.is_some() { divided } else { self.gather(divided)? };
         let stored = self.store(&whole)?;
+        if let Some(join) =
+            plan.downcast_ref::<HashJoinExec>().filter(|_| table_bytes(&stored) > self.max_table_bytes())
+            && let (JoinType::LeftAnti, [keys], None) = (join_type, join.on(), join.filter())
+        {
+            return self.large_not_in(join, keys, divided, &stored);
+        }
         let growth =
             if join_type == JoinType::Inner && !plan.is::<HashJoinExec>() { stored.rows.max(1) } else { 1 };
         Ok(broadcast(plan, side.unwrap_or(smaller), &stored, divided)?.scaled(growth as f64))
+    }
+
+    /// `NOT IN` keeps no row if the subquery has a null. Otherwise it is an anti join of the rows whose key is not null.
+    fn large_not_in(
+        &self,
+        join: &HashJoinExec,
+        (own, other): &(PhysicalExprRef, PhysicalExprRef),
+        left: Fragment,
+        right: &Shuffled,
+    ) -> Result<Fragment> {
+        let filter = |rows: Fragment, condition: PhysicalExprRef| {
+            rows.map(|plan| Ok(Arc::new(FilterExec::try_new(condition.clone(), plan)?)))
+        };
+        let (right, mut has_null) =
+            (Fragment::of(right.by_map(self.sizing.scan_tasks(right.bytes()))), false);
+        let nulls = filter(right.clone(), is_null(other.clone())?)?
+            .map(|plan| Ok(Arc::new(LocalLimitExec::new(plan, 1))))?;
+        self.fetch(&nulls, false, &mut |batch| {
+            has_null |= batch.num_rows() > 0;
+            Ok(!has_null)
+        })?;
+        let left = filter(left, if has_null { lit(false) } else { is_not_null(own.clone())? })?;
+        let plain = join.builder().with_null_aware(false).recompute_properties().build_exec()?;
+        let side = if left.bytes < right.bytes { Side::Left } else { Side::Right };
+        self.join_by_keys(&plain, plain.downcast_ref().expect("it is a hash join"), side, left, right)
     }
 
     fn join_by_keys(
@@ -145,9 +182,11 @@ impl Execution {
             let mut joined = Fragment::of(left.read(left.parts(&tasks)));
             joined.needs.extend(&right_input.needs);
             let right_plan = right_input.into_plan();
+            let largest = |side: &Shuffled| tasks.iter().map(|it| side.bytes_in(it)).fold(0.0, f64::max);
+            let skewed = if largest(left) >= largest(right) { Side::Left } else { Side::Right };
             joined = joined.map(|left| match choice {
                 Some(side) => holding(plan, side, left, right_plan.clone()),
-                None => sort_merge(join, left, right_plan.clone()),
+                None => sort_merge(join, skewed, left, right_plan.clone()),
             })?;
             let tables =
                 choice.iter().flat_map(|side| tasks.iter().map(|it| table(side.order(left, right).0, it)));
@@ -201,7 +240,8 @@ fn holding(join: &Plan, side: Side, left: Plan, right: Plan) -> Result<Plan> {
     )
 }
 
-fn sort_merge(join: &HashJoinExec, left: Plan, right: Plan) -> Result<Plan> {
+/// A merge holds one side's rows of a key. So it streams the `skewed` side, where the type of join leaves the choice.
+fn sort_merge(join: &HashJoinExec, skewed: Side, left: Plan, right: Plan) -> Result<Plan> {
     let (on, filter, options) =
         (join.on().to_vec(), join.filter().cloned(), vec![SortOptions::default(); join.on().len()]);
     let inputs = vec![left.clone(), right.clone()];
@@ -215,7 +255,11 @@ fn sort_merge(join: &HashJoinExec, left: Plan, right: Plan) -> Result<Plan> {
         join.null_equality(),
     )?;
     let merge: Plan = Arc::new(merge.with_projection(join.projection.as_deref().map(<[usize]>::to_vec))?);
-    with_inputs(&merge, inputs)
+    let merge = with_inputs(&merge, inputs)?;
+    match (merge.downcast_ref::<SortMergeJoinExec>(), join.join_type(), skewed) {
+        (Some(merge), JoinType::Inner | JoinType::Full, Side::Right) => Ok(merge.swap_inputs()?),
+        _ => Ok(merge),
+    }
 }
 
 /// Drops the rows whose keys the small side lacks, before they are shuffled.

@@ -6,17 +6,21 @@
 //!
 //! A task runs a whole plan of one partition. So no operator has state that other partitions should have shared.
 
+mod distinct;
 mod distribute;
 mod fragment;
 pub mod frames;
 mod input;
 mod join;
+mod limits;
+mod memory;
 mod meters;
 mod shuffle;
 mod sort;
 mod spill;
 mod stage;
 mod task;
+mod window;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -25,6 +29,7 @@ use std::task::{Context, Poll, Waker};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
@@ -104,8 +109,15 @@ pub fn planner() -> SessionState {
     options
         .set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")
         .expect("DataFusion has the key");
+    let mut rules = Optimizer::new().rules;
+    let own: [Arc<dyn OptimizerRule + Send + Sync>; 2] =
+        [Arc::new(limits::PushDownLimitWherePure::default()), Arc::new(distinct::GroupByDistinctValues)];
+    for own in own {
+        *rules.iter_mut().find(|rule| rule.name() == own.name()).expect("it replaces one") = own.clone();
+    }
     SessionStateBuilder::new()
         .with_config(config)
+        .with_optimizer_rules(rules)
         .with_physical_optimizer_rules(vec![Arc::new(fragment::MeetRequirements)])
         .build()
 }

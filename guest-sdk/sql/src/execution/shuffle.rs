@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::BatchCoalescer;
@@ -82,6 +83,19 @@ impl Execution {
             Ok(hashes.into_iter().map(|hash| ((spread(hash) * u64::from(sections)) >> 32) as u32).collect())
         };
         self.shuffle(fragment, "shuffle by hash", sections, Arc::new(router))
+    }
+
+    /// Gives each of so many tasks an even share of the rows, in their order.
+    pub fn deal(&self, fragment: &Fragment, tasks: u32) -> Result<Input> {
+        // Each task is a fork, and so has a count of its own.
+        let dealt = AtomicU32::new(0);
+        let router = move |batch: &RecordBatch| {
+            let task = nmhost_sdk::TaskContext::get().map_or(0, |task| task.partition() as u32);
+            let first = dealt.fetch_add(batch.num_rows() as u32, Ordering::Relaxed) % tasks
+                + task.wrapping_mul(7919) % tasks;
+            Ok((first..).take(batch.num_rows()).map(|row| row % tasks).collect())
+        };
+        Ok(self.shuffle(fragment, "shuffle in turn", tasks, Arc::new(router))?.by_section())
     }
 
     /// Brings the rows with equal keys to one task.
@@ -189,6 +203,13 @@ impl Shuffled {
     /// Every task reads all the rows.
     pub fn whole(&self) -> Input {
         self.read(self.parts(std::slice::from_ref(&(0..self.sizes.len() as u32)))).whole()
+    }
+
+    /// A task for each section.
+    pub fn by_section(&self) -> Input {
+        self.read(
+            self.parts(&Vec::from_iter((0..self.sizes.len() as u32).map(|section| section..section + 1))),
+        )
     }
 
     /// Divides the blocks of a stored stage among at most this many tasks, in order.

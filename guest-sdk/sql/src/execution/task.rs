@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use nmhost_sdk::engine;
 
+use super::memory::EqualShares;
 use super::meters::Meters;
 use super::spill::SpillBlocks;
 use super::{Batches, Plan};
@@ -48,8 +48,7 @@ fn start(
     config: &SessionConfig,
     report: impl FnOnce(Counts) + 'static,
 ) -> Result<Batches> {
-    // Operators count what they keep, and not the copies that they make on the way, or the heap's gaps.
-    let pool = FairSpillPool::new(engine::task_memory() / 5 * 2);
+    let pool = EqualShares::of_task(engine::task_memory());
     let disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Custom(Arc::new(SpillBlocks)));
     let environment =
         RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk);

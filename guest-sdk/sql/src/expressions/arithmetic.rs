@@ -8,7 +8,7 @@ use datafusion::arrow::compute::try_binary;
 use datafusion::arrow::datatypes::{DataType::*, *};
 use datafusion::arrow::error::ArrowError;
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Nulls};
 use super::{Binder, CastMode, Typed, coercion, datetime_arithmetic, decimal};
 use crate::error::{Error, Result, bail, error};
 use crate::types::{self, STRING, is_datetime, is_interval};
@@ -113,7 +113,8 @@ impl Binder {
             Float32 => apply::<Float32Type>(operator, args, nulls_errors),
             _ => apply::<Float64Type>(operator, args, nulls_errors),
         };
-        let kernel = Kernel::new(operator.label(nulls_errors), operand.clone(), run);
+        let nulls = if nulls_errors || operator.divides() { Nulls::Any } else { Nulls::OnlyFromArguments };
+        let kernel = Kernel::new(operator.label(nulls_errors), operand.clone(), run).with_nulls(nulls);
         let cannot_fail = nulls_errors || (operand.is_floating() && !operator.divides());
         Ok(if cannot_fail { kernel.infallible() } else { kernel }.call([convert(left)?, convert(right)?]))
     }
@@ -128,7 +129,10 @@ impl Binder {
                 types::upper(args[0].data_type())
             ),
         };
-        Ok(Kernel::new("negative", value.data_type.clone(), negate).call([value]).named(name))
+        Ok(Kernel::new("negative", value.data_type.clone(), negate)
+            .with_nulls(Nulls::OnlyFromArguments)
+            .call([value])
+            .named(name))
     }
 
     /// Text and null count as doubles.

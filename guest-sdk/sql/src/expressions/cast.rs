@@ -7,7 +7,7 @@ use datafusion::arrow::compute::{self, kernels::cmp};
 use datafusion::arrow::datatypes::{DataType::*, *};
 use datafusion::logical_expr::Expr;
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Nulls};
 use super::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, day_of};
 use super::{Binder, Typed, Zone, decimal, format, parse};
 use crate::error::{Result, bail, excerpt, refuse};
@@ -47,7 +47,9 @@ impl Binder {
         let (target, label) = (to.clone(), if mode == CastMode::Try { "try_cast" } else { "cast" });
         let convert = move |args: &[ArrayRef]| cast_array(&args[0], &target, mode, zone);
         let kernel = Kernel::new(format!("{label}_to_{}", types::name(to)), to.clone(), convert);
-        let cannot_fail = mode == CastMode::Try || *to == STRING || (from.is_numeric() && to.is_floating());
+        let is_total = *to == STRING || (from.is_numeric() && to.is_floating());
+        let kernel = if is_total { kernel.with_nulls(Nulls::OnlyFromArguments) } else { kernel };
+        let cannot_fail = mode == CastMode::Try || is_total;
         Ok(if cannot_fail { kernel.infallible() } else { kernel }.call([value]).named(name))
     }
 
@@ -194,6 +196,13 @@ fn to_canonical(array: &ArrayRef) -> Result<ArrayRef> {
                 nanos.unary::<_, TimestampMicrosecondType>(|nanos| nanos.div_euclid(1000)).with_data_type(to),
             )
         }
+        // Arrow would multiply each by one, which is a library call in wasm.
+        Decimal32(..) => Arc::new(
+            array.as_primitive::<Decimal32Type>().unary::<_, Decimal128Type>(i128::from).with_data_type(to),
+        ),
+        Decimal64(..) => Arc::new(
+            array.as_primitive::<Decimal64Type>().unary::<_, Decimal128Type>(i128::from).with_data_type(to),
+        ),
         _ => compute::cast_with_options(array, &to, &exact)?,
     })
 }

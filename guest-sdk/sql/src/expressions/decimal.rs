@@ -74,8 +74,9 @@ fn wide_power(exponent: i32) -> Option<i256> {
 /// wasm multiplies 128 bits in a library call, and most values are far smaller.
 #[inline]
 fn multiply(a: i128, b: i128) -> i128 {
-    match (i32::try_from(a), i32::try_from(b)) {
-        (Ok(a), Ok(b)) => (i64::from(a) * i64::from(b)).into(),
+    let spare_bits = |value: i64| value.unsigned_abs().leading_zeros();
+    match (i64::try_from(a), i64::try_from(b)) {
+        (Ok(a), Ok(b)) if spare_bits(a) + spare_bits(b) > i64::BITS => a.wrapping_mul(b).into(),
         _ => a.wrapping_mul(b),
     }
 }

@@ -11,14 +11,28 @@ use super::zone::{self, MICROS_PER_DAY, MICROS_PER_SECOND};
 
 /// Appends a value that is not null.
 pub fn value(array: &dyn Array, row: usize, zone: Zone, into: &mut String) {
+    styled(array, row, zone, false, into)
+}
+
+/// A value as PySpark's `show` has it, with `NULL` in capitals and bytes in hexadecimal.
+pub fn shown(array: &dyn Array, row: usize, zone: Zone) -> String {
+    let mut text = String::new();
+    match is_null(array, row) {
+        true => text.push_str("NULL"),
+        false => styled(array, row, zone, true, &mut text),
+    }
+    text
+}
+
+fn styled(array: &dyn Array, row: usize, zone: Zone, is_shown: bool, into: &mut String) {
     macro_rules! at {
         ($type:ty) => {
             array.as_primitive::<$type>().value(row)
         };
     }
     let inner = |array: &dyn Array, row, into: &mut String| match is_null(array, row) {
-        true => into.push_str("null"),
-        false => value(array, row, zone, into),
+        true => into.push_str(if is_shown { "NULL" } else { "null" }),
+        false => styled(array, row, zone, is_shown, into),
     };
     let listed = |marks: [char; 2],
                   items: std::ops::Range<usize>,
@@ -41,6 +55,10 @@ pub fn value(array: &dyn Array, row: usize, zone: Zone, into: &mut String) {
         DataType::Float64 => float(at!(Float64Type), into),
         DataType::Decimal128(_, scale) => decimal(at!(Decimal128Type), *scale, into),
         DataType::Utf8View => into.push_str(array.as_string_view().value(row)),
+        DataType::Binary if is_shown => {
+            let bytes = array.as_binary::<i32>().value(row).iter().map(|byte| format!("{byte:02X}"));
+            display(format_args!("[{}]", Vec::from_iter(bytes).join(" ")), into)
+        }
         DataType::Binary => into.push_str(&String::from_utf8_lossy(array.as_binary::<i32>().value(row))),
         DataType::Date32 => date(at!(Date32Type), into),
         DataType::Timestamp(_, None) => local_time(at!(TimestampMicrosecondType), into),

@@ -5,15 +5,15 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::expr::{Case, Placeholder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use super::{Binder, Typed, with_canonical_nans};
@@ -30,10 +30,19 @@ pub struct Kernel {
     returns: DataType,
     signature: Signature,
     can_fail: bool,
+    nulls: Nulls,
     is_folded: bool,
     /// The body of its lambda.
     body: Option<Expr>,
     run: Arc<Run>,
+}
+
+/// When a function may give null.
+#[derive(Clone, Copy)]
+pub enum Nulls {
+    Any,
+    OnlyFromArguments,
+    Never,
 }
 
 impl Kernel {
@@ -49,6 +58,7 @@ impl Kernel {
             returns,
             signature,
             can_fail: true,
+            nulls: Nulls::Any,
             is_folded: true,
             body: None,
             run: Arc::new(run),
@@ -69,6 +79,10 @@ impl Kernel {
     /// Says that no value makes it fail, so it may run on rows that a condition before it has ruled out.
     pub fn infallible(self) -> Self {
         Self { can_fail: false, ..self }
+    }
+
+    pub fn with_nulls(self, nulls: Nulls) -> Self {
+        Self { nulls, ..self }
     }
 
     /// Says that it runs in tasks, once for each row, even if its arguments are constant.
@@ -142,6 +156,15 @@ impl ScalarUDFImpl for Kernel {
 
     fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
         Ok(self.returns.clone())
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> DataFusionResult<FieldRef> {
+        let is_nullable = match self.nulls {
+            Nulls::Any => true,
+            Nulls::OnlyFromArguments => args.arg_fields.iter().any(|field| field.is_nullable()),
+            Nulls::Never => false,
+        };
+        Ok(Arc::new(Field::new(&self.name, self.returns.clone(), is_nullable)))
     }
 
     fn should_evaluate_const(&self, _: &[&ScalarValue]) -> bool {

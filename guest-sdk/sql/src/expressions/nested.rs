@@ -10,7 +10,7 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 
 use super::format::items;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Nulls};
 use super::{Binder, Typed};
 use crate::error::{Result, bail, error, suggestion};
 use crate::types::{self, entry_types, same_name};
@@ -24,7 +24,7 @@ impl Binder {
             let columns = args.iter().map(|arg| arg.to_array(rows)).collect::<Result<_, _>>()?;
             Ok(Arc::new(StructArray::try_new_with_length(types.clone(), columns, None, rows)?))
         };
-        Kernel::of_values("struct", data_type, run).infallible().call(fields)
+        Kernel::of_values("struct", data_type, run).with_nulls(Nulls::Never).infallible().call(fields)
     }
 
     /// `value.name`: a struct's field, that field of each struct in an array, or a map's value.

@@ -35,7 +35,7 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         .with_unescape(false)
         .tokenize_with_location()
         .map_err(ParserError::from)?;
-    let mut tokens = Vec::<TokenWithSpan>::new();
+    let (mut tokens, mut marks) = (Vec::<TokenWithSpan>::new(), 0);
     for TokenWithSpan { token, span } in raw {
         let touches = tokens.last().is_some_and(|last| last.span.end == span.start);
         let is_word = |token: &Token, words: &[&str]| matches!(token, Token::Word(word) if word.quote_style.is_none() && words.iter().any(|it| word.value.eq_ignore_ascii_case(it)));
@@ -55,6 +55,10 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
                 let quote = if matches!(token, Token::SingleQuotedString(_)) { '\'' } else { '"' };
                 let is_raw = tokens.pop_if(|last| touches && is_word(&last.token, &["r"])).is_some();
                 Token::SingleQuotedString(if is_raw { text.clone() } else { unescape(text, quote) })
+            }
+            Token::Placeholder(mark) if mark == "?" => {
+                marks += 1;
+                Token::Placeholder(format!("?{marks}"))
             }
             Token::Number(digits, true) => Token::Number(digits + "L", false),
             suffix if touches && is_word(&suffix, &["l", "s", "y", "d", "f", "bd"]) => {
@@ -81,23 +85,30 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
 /// Bounds the depth of the tree from above, by counting the operators that could lie on one path of it.
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     use datafusion::sql::sqlparser::keywords::Keyword::*;
-    /// Within one pair of brackets: set operators, the operators since the last comma, and the deepest brackets among those.
+    /// Within one pair of brackets, or one `CASE`: set operators, the operators since the last comma or branch, and the deepest brackets among those.
     #[derive(Default)]
     struct Level {
+        is_case: bool,
         unions: usize,
         chain: usize,
         inner: usize,
         deepest: usize,
     }
-    let mut levels = vec![Level::default()];
-    for TokenWithSpan { token, span } in tokens {
-        let closed = levels.len() > 1 && matches!(token, Token::RParen | Token::RBracket);
+    let starts_case = |at: usize| at == 0 || tokens[at - 1].token != Token::Period;
+    // After an operator, `when` would be a column.
+    let (mut levels, mut follows_value) = (vec![Level::default()], false);
+    for (at, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
+        let keyword = if let Token::Word(word) = token { word.keyword } else { NoKeyword };
+        let in_case = levels.last().is_some_and(|level| level.is_case);
+        let closed = levels.len() > 1
+            && (matches!(token, Token::RParen | Token::RBracket) || (in_case && keyword == END));
         let inner =
             closed.then(|| levels.pop()).flatten().map_or(0, |level| level.unions + level.deepest + 1);
         let level = levels.last_mut().expect("the outermost stays");
         level.inner = level.inner.max(inner);
         match token {
             Token::Comma => (level.chain, level.inner) = (0, 0),
+            _ if in_case && keyword == WHEN && follows_value => (level.chain, level.inner) = (0, 0),
             Token::Word(word) if matches!(word.keyword, UNION | EXCEPT | INTERSECT | MINUS) => {
                 (level.unions, level.chain, level.inner) = (level.unions + 1, 0, 0)
             }
@@ -112,9 +123,11 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         level.deepest = level.deepest.max(level.chain + level.inner);
         if level.unions + level.deepest > MAX_CHAIN || levels.len() > MAX_BRACKETS {
             return Err(too_deep().at(*span));
-        } else if matches!(token, Token::LParen | Token::LBracket) {
-            levels.push(Level::default());
+        } else if matches!(token, Token::LParen | Token::LBracket) || (keyword == CASE && starts_case(at)) {
+            levels.push(Level { is_case: keyword == CASE, ..Level::default() });
         }
+        follows_value = matches!(token, Token::Number(..) | Token::SingleQuotedString(_) | Token::RParen)
+            || matches!(token, Token::Word(_) if matches!(keyword, NoKeyword | NULL | TRUE | FALSE | END));
     }
     Ok(())
 }

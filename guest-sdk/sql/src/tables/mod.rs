@@ -26,7 +26,7 @@ pub use self::inference::FileFacts;
 pub use self::partitions::folder_name;
 pub use self::source::{Format, Source};
 pub use self::table::{FileContext, FileTable};
-pub use self::write::{SaveMode, Target, append_csv_field};
+pub use self::write::{SaveMode, Target, Tasks, append_csv_field};
 use crate::execution::{BATCH_ROWS, Batches, Input, Plan, Sizing, frames};
 
 /// Every column may be null.
@@ -70,7 +70,8 @@ impl TableProvider for InputTable {
 pub fn range(start: i64, end: i64, step: i64, sizing: Sizing) -> InputTable {
     let rows =
         if (start < end) == (step > 0) { start.abs_diff(end).div_ceil(step.unsigned_abs()) } else { 0 };
-    let (schema, bytes) = (schema_of([("id", &DataType::Int64)]), 8.0 * rows as f64);
+    let (schema, bytes) =
+        (Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)])), 8.0 * rows as f64);
     let (tasks, own) = (sizing.scan_tasks(bytes), schema.clone());
     let open = move |task: usize| -> Batches {
         let [first, last] =

@@ -19,7 +19,12 @@ use crate::types::{STRING, same_name};
 
 /// A file's partition columns. As in Spark, the folders in the path that was given are not among them.
 pub fn of_file(source: &Source, file: &FileInfo) -> Vec<PartitionColumn> {
-    let base = source.option("basepath").map_or_else(|| source.path.clone(), nmhost_sdk::engine::absolute);
+    let own = source
+        .more_paths
+        .iter()
+        .find(|path| std::path::Path::new(&file.path).starts_with(path))
+        .unwrap_or(&source.path);
+    let base = source.option("basepath").map_or_else(|| own.clone(), nmhost_sdk::engine::absolute);
     let is_literal =
         |name: &&str| source.format != Format::DetectedCsv || !name.contains(['*', '?', '[', '{']);
     let is_name = |name: &&str| !matches!(*name, "" | ".");

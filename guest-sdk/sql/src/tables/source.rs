@@ -28,6 +28,8 @@ pub enum ParseMode {
 pub struct Source {
     pub format: Format,
     pub path: String,
+    /// A reader of PySpark may name several.
+    pub more_paths: Vec<String>,
     pub options: Options,
     /// With the partition columns. They are inferred if they are not given.
     pub columns: Option<Columns>,
@@ -89,6 +91,8 @@ impl Format {
 impl Source {
     pub fn new(format: Format, path: &str, mut options: Options) -> Result<Self> {
         options.remove("path");
+        // PySpark sends this default with each `read.text`.
+        options.retain(|key, value| !(key == "wholetext" && value.eq_ignore_ascii_case("false")));
         let own: &[&[&str]] = match format {
             Format::Csv | Format::DetectedCsv => &[&OF_RECORDS, &OF_CSV],
             Format::Json => &[&OF_RECORDS, &OF_JSON],
@@ -100,7 +104,15 @@ impl Source {
             refuse!("the option {key} for {}{}", format.name(), suggestion(key, known).unwrap_or_default());
         }
         let path = nmhost_sdk::engine::absolute(path.strip_prefix("file://").unwrap_or(path));
-        let source = Self { format, path, options, columns: None, partition_by: None, is_table: false };
+        let source = Self {
+            format,
+            path,
+            more_paths: Vec::new(),
+            options,
+            columns: None,
+            partition_by: None,
+            is_table: false,
+        };
         if format == Format::Json && source.flag("multiline")? {
             refuse!("multiLine JSON; convert it to JSON Lines, as `jq -c '.[]'` does for an array");
         }

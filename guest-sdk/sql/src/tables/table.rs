@@ -32,7 +32,7 @@ pub struct FileContext {
 
 pub struct FileTable {
     context: FileContext,
-    source: Arc<Source>,
+    pub source: Arc<Source>,
     /// The columns within the files, and then the partition columns.
     pub columns: Columns,
     pub stored: usize,
@@ -169,6 +169,9 @@ fn list(source: &Source, filters: &[PartitionFilter]) -> Result<Vec<FileInfo>> {
         },
         false => engine::list(&source.path, filters).map_err(|error| error!("PATH_NOT_FOUND", "{error}"))?,
     };
+    for path in &source.more_paths {
+        files.extend(engine::list(path, filters).map_err(|error| error!("PATH_NOT_FOUND", "{error}"))?);
+    }
     if let Some(first) = files.iter().find(|file| file.bytes == 0 && source.format == Format::Parquet) {
         eprintln!("nmhost: skipping {:?} and any other file that is empty", first.path);
     }

@@ -20,7 +20,7 @@ use parquet::file::properties::WriterProperties;
 use super::{Format, Source, folder_name, schema_of};
 use crate::analysis::Relation;
 use crate::error::{Error, Result, bail, error, refuse};
-use crate::execution::{Execution, frames};
+use crate::execution::{Execution, Fragment, frames};
 use crate::expressions::{Binder, Typed, Zone, format};
 use crate::types::{self, STRING, same_name};
 
@@ -44,6 +44,14 @@ pub struct Target {
     /// Partitions that are to be replaced even if they get no rows. Each gets an empty file.
     pub emptied: Vec<String>,
     pub parquet_codec: String,
+    pub tasks: Option<Tasks>,
+}
+
+/// How many tasks write, and so how many files each folder gets, if the user has said that.
+#[derive(Clone, Copy)]
+pub enum Tasks {
+    AtMost(u32),
+    Exactly(u32),
 }
 
 /// How a task writes its files.
@@ -77,6 +85,16 @@ impl Target {
             binder.zone,
         )?);
         let mut fragment = execution.prepare(&rows.plan)?;
+        match self.tasks {
+            Some(Tasks::AtMost(1) | Tasks::Exactly(1)) => fragment = execution.gather(fragment)?,
+            Some(Tasks::AtMost(most)) if fragment.tasks() > most as usize => {
+                fragment = Fragment::of(execution.store(&fragment)?.by_map(most as usize))
+            }
+            Some(Tasks::Exactly(count)) if keys.is_empty() => {
+                fragment = Fragment::of(execution.deal(&fragment, count)?)
+            }
+            _ => {}
+        }
         let key_columns = keys
             .iter()
             .zip(stored.len()..)

@@ -91,7 +91,12 @@ impl Client {
         }
     }
 
-    async fn catch_up(&self, application: ApplicationId, history: &mut History) -> Result<ApplicationReport> {
+    /// Adds the events that `history` lacks.
+    pub async fn catch_up(
+        &self,
+        application: ApplicationId,
+        history: &mut History,
+    ) -> Result<ApplicationReport> {
         loop {
             let question = RmRequest::Progress { application, events_from: history.offset() };
             let Progress { report, events } = self.ask(&question).await?;

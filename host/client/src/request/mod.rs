@@ -1,6 +1,6 @@
 //! Turns a command's options into the [`Package`](crate::Package) that is submitted.
 //!
-//! [`SubmitOptions`], [`ExampleOptions`], [`ShellOptions`] and [`SqlOptions`] are each parsed with clap, and produce a
+//! [`SubmitOptions`], [`ExampleOptions`] and [`ShellOptions`] are each parsed with clap, and produce a
 //! [`SubmissionPlan`]. Nothing in this folder opens a file or reads a variable: it asks the [`SubmitterEnvironment`] that the caller
 //! passes in. So a server can accept untrusted options without exposing its own machine.
 
@@ -31,7 +31,6 @@ pub use self::placement::Placement;
 use self::plan::ApplicationKind;
 pub use self::plan::SubmissionPlan;
 pub use self::sizes::local_cores;
-pub use self::sql::SqlOptions;
 use self::values::{size, time_limit};
 use crate::error::{CommandFailed, bad_options};
 use crate::package::{BuiltinModules, Module, PackagedFile};

@@ -1,7 +1,6 @@
 //! The submission of `nmhost sql`: a job like any other, with defaults that suit a session.
 
 use anyhow::Result;
-use clap::Args;
 use nmhost_protocol::settings::{APP_NAME, DYNAMIC_ALLOCATION, EXECUTOR_INSTANCES};
 use nmhost_rpc::messages::FolderGrant;
 
@@ -12,23 +11,18 @@ use crate::package::Module;
 
 const TIME_ZONE: &str = "spark.sql.session.timeZone";
 
-#[derive(Args)]
-pub struct SqlOptions {
-    #[command(flatten)]
-    pub run: RunOptions,
-}
-
-impl SqlOptions {
-    /// `time_zone` is the submitter's, or says why that is not known.
-    pub fn plan(
+impl RunOptions {
+    /// Plans a session of SQL, which has this name unless it is given one. `time_zone` is the submitter's, or says why that is not known.
+    pub fn sql_plan(
         &self,
         inputs: &PlanInputs,
+        name: &str,
         driver: Module,
         time_zone: Result<String>,
     ) -> Result<SubmissionPlan> {
-        let mut configuration = inputs.configuration(&self.run, [])?;
+        let mut configuration = inputs.configuration(self, [])?;
         let (settings, warnings) = (&mut configuration.settings.0, &mut configuration.warnings);
-        settings.entry(APP_NAME.into()).or_insert("nmhost sql".into());
+        settings.entry(APP_NAME.into()).or_insert(name.into());
         settings.entry(TIME_ZONE.into()).or_insert_with(|| {
             time_zone.unwrap_or_else(|why| {
                 warnings
@@ -36,7 +30,7 @@ impl SqlOptions {
                 "UTC".into()
             })
         });
-        let mut plan = inputs.plan(&self.run, configuration, ApplicationKind::Job(driver))?;
+        let mut plan = inputs.plan(self, configuration, ApplicationKind::Job(driver))?;
         match plan.placement {
             Placement::Local { .. } if plan.folders.is_empty() => {
                 let here = inputs.machine.working_directory().map_err(bad_options)?;

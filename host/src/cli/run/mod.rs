@@ -4,7 +4,7 @@ mod profile;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -65,8 +65,8 @@ pub struct Submit {
     /// In place of submitting, do as `nmhost app status`
     #[arg(long, value_name = "ID", conflicts_with = "command")]
     status: Option<ApplicationId>,
-    /// The module, and then its arguments
-    #[arg(value_name = "JOB.wasm [ARGS]", required_unless_present_any = ["kill", "status"], trailing_var_arg = true)]
+    /// The module or the PySpark script, and then its arguments. Python runs on this machine, outside the sandbox
+    #[arg(value_name = "JOB.wasm|JOB.py [ARGS]", required_unless_present_any = ["kill", "status"], trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::AnyPath)]
     command: Vec<OsString>,
 }
@@ -95,12 +95,15 @@ pub struct Shell {
 }
 
 impl Submit {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, sql_module: Option<&'static [u8]>) -> Result<()> {
         if let Some(id) = self.kill {
             return applications::Command::Kill { ids: vec![id], cluster: self.local.cluster }.run().await;
         }
         if let Some(id) = self.status {
             return applications::Command::Status { id, listing: self.local.cluster.into() }.run().await;
+        }
+        if Path::new(&self.command[0]).extension().is_some_and(|extension| extension == "py") {
+            return super::connect::submit(&self.options.run, &self.local, sql_module, &self.command).await;
         }
         run(&self.options.run, &self.local, &self.command, |inputs| self.options.plan(inputs)).await
     }
@@ -170,10 +173,7 @@ pub async fn run_plan(
     let ctrl_c = CtrlC::default();
     let interrupt = interruption_unless_caught(ctrl_c.clone())?;
     let run = Run { local, began, deadline, interrupt, ctrl_c, is_quiet, console: Console::new() };
-    let ran = match plan.placement {
-        Placement::Local { cores } => run.on_local_master(plan, cores, sql).await,
-        Placement::Cluster { .. } => run.on_cluster(plan, sql).await,
-    };
+    let ran = run.to_its_end(plan, sql).await;
     let Run { console, interrupt, .. } = run;
     if let Some(option) = ran.is_err().then(|| misplaced_option(command.get(1..)?)).flatten() {
         console.say(&format!(
@@ -205,6 +205,28 @@ pub async fn run_plan(
     if console.has_given_up() { Err(CommandFailed(unread).into()) } else { Ok(()) }
 }
 
+/// Runs the application of a session of Spark Connect, which takes no signals. `interrupt` kills it.
+pub async fn run_session(
+    local: &LocalOptions,
+    plan: SubmissionPlan,
+    session: Input,
+    interrupt: CancellationToken,
+) -> Result<()> {
+    let (is_quiet, console) = (matches!(plan.placement, Placement::Local { .. }), Console::new());
+    let run = Run {
+        local,
+        began: Instant::now(),
+        deadline: None,
+        interrupt,
+        ctrl_c: CtrlC::default(),
+        is_quiet,
+        console,
+    };
+    let ran = run.to_its_end(plan, Some(session)).await;
+    run.interrupt.run_until_cancelled(run.console.flush()).await;
+    ran
+}
+
 /// The first of a job's arguments that is also an option of this command.
 fn misplaced_option(args: &[OsString]) -> Option<&str> {
     let ours = Shell::augment_args(clap::Command::new("nmhost"));
@@ -213,6 +235,13 @@ fn misplaced_option(args: &[OsString]) -> Option<&str> {
 }
 
 impl Run<'_> {
+    async fn to_its_end(&self, plan: SubmissionPlan, sql: Option<Input>) -> Result<()> {
+        match plan.placement {
+            Placement::Local { cores } => self.on_local_master(plan, cores, sql).await,
+            Placement::Cluster { .. } => self.on_cluster(plan, sql).await,
+        }
+    }
+
     async fn on_local_master(&self, plan: SubmissionPlan, cores: u32, sql: Option<Input>) -> Result<()> {
         let console = &self.console;
         let (mut package, warnings) = plan.package(None).map_err(bad_options)?;
@@ -272,7 +301,7 @@ impl Run<'_> {
         }
         let end = async {
             match sql {
-                Some(input) => input.run(submitted, console, interrupt, &self.ctrl_c).await,
+                Some(input) => input.run(client, submitted, console, interrupt, &self.ctrl_c).await,
                 None => submitted.wait(console, interrupt).await,
             }
         };

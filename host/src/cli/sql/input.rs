@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::Result;
-use nmhost_client::{Console, Submitted};
+use nmhost_client::{Client, Console, Submitted};
 use nmhost_protocol::session::is_blank;
 use nmhost_protocol::{Cause, Exit};
 use tokio_util::sync::CancellationToken;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::prompt;
 use super::script::Script;
 use super::session::{DriverEnded, Session};
+use crate::cli::connect;
 use crate::cli::signals::CtrlC;
 
 /// Where the driver's statements come from.
@@ -21,22 +22,34 @@ pub enum Input {
     Script(Script),
     /// A driver in cluster mode has the script among its arguments.
     Submitted,
+    /// A client of Spark Connect sends plans in their place.
+    Connect(Arc<nmhost_connect::Session>),
 }
 
 impl Input {
     pub async fn run(
         self,
+        client: &Client,
         mut submitted: Submitted,
         console: &Arc<Console>,
         interrupt: &CancellationToken,
         ctrl_c: &CtrlC,
     ) -> Result<Exit> {
-        let session = submitted.offer_session().map(|channel| Session::new(channel, console));
+        let (id, channel) = (submitted.id, submitted.offer_session());
         // The driver exits once its session is dropped.
         let statements = async {
-            match (self, session) {
-                (Self::Script(script), Some(session)) => run_script(script, session).await,
-                (Self::Prompt, Some(session)) => prompt::run(session, console, ctrl_c).await.map(|()| None),
+            match (self, channel) {
+                (Self::Script(script), Some(channel)) => {
+                    run_script(script, Session::new(channel, console)).await
+                }
+                (Self::Prompt, Some(channel)) => {
+                    prompt::run(Session::new(channel, console), console, ctrl_c).await.map(|()| None)
+                }
+                (Self::Connect(session), Some(channel)) => {
+                    // The terminal is Python's, or other sessions' too.
+                    console.pause_progress();
+                    connect::serve_session(&session, channel, client, id).await.map(|()| None)
+                }
                 _ => std::future::pending().await,
             }
         };

@@ -6,7 +6,7 @@ mod input;
 mod prompt;
 mod script;
 mod session;
-mod time_zone;
+pub mod time_zone;
 
 use std::ffi::OsString;
 use std::io::{self, Cursor, IsTerminal};
@@ -16,7 +16,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use nmhost_client::Module;
-use nmhost_client::request::{Placement, SqlOptions};
+use nmhost_client::request::{Placement, RunOptions};
 
 pub use self::input::Input;
 use self::script::Script;
@@ -40,20 +40,20 @@ pub struct Options {
     #[arg(long, default_value = "table", value_parser = ["table", "csv", "json"])]
     format: String,
     #[command(flatten)]
-    options: SqlOptions,
+    options: RunOptions,
     #[command(flatten)]
     local: LocalOptions,
 }
 
 impl Options {
     pub async fn run(self, builtin: Option<&'static [u8]>) -> Result<()> {
-        let (began, driver) = (Instant::now(), self.driver(builtin)?);
+        let (began, driver) = (Instant::now(), driver(builtin, &self.options)?);
         let script = self.script().await.map_err(bad_options)?;
         let stdout = if io::stdout().is_terminal() { "terminal" } else { "pipe" };
         let command = ["sql", &self.format, stdout].map(OsString::from);
-        let mut plan = self
-            .local
-            .plan(&command, |inputs| self.options.plan(inputs, driver, time_zone::of_this_machine()))?;
+        let mut plan = self.local.plan(&command, |inputs| {
+            self.options.sql_plan(inputs, "nmhost sql", driver, time_zone::of_this_machine())
+        })?;
         let input = match (script, plan.placement == Placement::Cluster { driver_on_node: true }) {
             (Some(script), false) => Input::Script(script),
             (None, false) => Input::Prompt,
@@ -67,17 +67,7 @@ impl Options {
                 )));
             }
         };
-        run_plan(&self.options.run, &self.local, &command, plan, began, Some(input)).await
-    }
-
-    fn driver(&self, builtin: Option<&'static [u8]>) -> Result<Module> {
-        let module = match std::env::var_os(MODULE_VARIABLE).filter(|path| !path.is_empty()) {
-            Some(path) => Module::read(Path::new(&path), self.options.run.visibility()),
-            None => {
-                Module::builtin("nmhost-sql.wasm", builtin.ok_or_else(|| bad_options(anyhow!(NOT_BUILT)))?)
-            }
-        };
-        Ok(module.map_err(CommandFailed)?)
+        run_plan(&self.options, &self.local, &command, plan, began, Some(input)).await
     }
 
     /// Gives `None` for a prompt.
@@ -95,4 +85,12 @@ impl Options {
             _ => Script::new("stdin", tokio::io::stdin()),
         }))
     }
+}
+
+pub fn driver(builtin: Option<&'static [u8]>, options: &RunOptions) -> Result<Module> {
+    let module = match std::env::var_os(MODULE_VARIABLE).filter(|path| !path.is_empty()) {
+        Some(path) => Module::read(Path::new(&path), options.visibility()),
+        None => Module::builtin("nmhost-sql.wasm", builtin.ok_or_else(|| bad_options(anyhow!(NOT_BUILT)))?),
+    };
+    Ok(module.map_err(CommandFailed)?)
 }

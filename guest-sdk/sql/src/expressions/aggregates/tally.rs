@@ -82,17 +82,28 @@ pub fn collect_set(call: AggregateCall) -> Result<Typed> {
 
 /// Of values that come equally often, Spark gives any, unless it is asked for the least or the greatest.
 pub fn mode(mut call: AggregateCall) -> Result<Typed> {
+    let is_ordered = !call.within_group.is_empty() || call.flag(1)?;
     let (value, takes_greatest) = match (call.args.len(), &std::mem::take(&mut call.within_group)[..]) {
         (0, [key]) => (key.value.clone(), key.options.descending),
-        (1.., []) => call.flag(1).map(|_| (call.args[0].clone(), false))?,
+        (1.., []) => (call.args[0].clone(), false),
         _ => bail!("INVALID_WITHIN_GROUP_EXPRESSION", "mode takes a value, or one key in WITHIN GROUP"),
     };
     let (name, empty) = (format!("mode_{takes_greatest}"), custom::null(&value.data_type)?);
-    tally(call, name, vec![value.normalized()], empty, move |values, counts| {
+    // Spark's name has the opposite order.
+    let column = match is_ordered {
+        true => format!(
+            "mode() WITHIN GROUP (ORDER BY {}{})",
+            value.name,
+            if takes_greatest { "" } else { " DESC" }
+        ),
+        false => format!("mode({})", value.name),
+    };
+    let mode = tally(call, name, vec![value.normalized()], empty, move |values, counts| {
         let (places, count) = (0..counts.len(), |place: &usize| counts[*place]);
         let place = if takes_greatest { places.max_by_key(count) } else { places.rev().max_by_key(count) };
         Ok(ScalarValue::try_from_array(&values, place.expect("there is one"))?)
-    })
+    });
+    Ok(mode?.called(column))
 }
 
 /// The shares of the rows that percentiles are asked for.

@@ -9,7 +9,7 @@ use datafusion::logical_expr::Expr;
 use super::{Call, Scalar};
 use crate::error::{Result, bail};
 use crate::expressions::items::*;
-use crate::expressions::kernel::Kernel;
+use crate::expressions::kernel::{Kernel, Nulls};
 use crate::expressions::nested::with_items;
 use crate::expressions::{Binder, CastMode, Typed, element_type, format};
 use crate::types::{self, STRING};
@@ -106,7 +106,10 @@ fn array(call: Call) -> Result<Typed> {
             Ok(true)
         })
     };
-    Ok(Kernel::new("array", types::array(first.data_type.clone()), run).infallible().call(args))
+    Ok(Kernel::new("array", types::array(first.data_type.clone()), run)
+        .with_nulls(Nulls::Never)
+        .infallible()
+        .call(args))
 }
 
 fn size(call: Call) -> Result<Typed> {

@@ -88,7 +88,7 @@ fn value(array: &dyn Array, row: usize, seed: u64, mix: Mix) -> u64 {
 }
 
 /// Unlike the standard one, Spark's takes each of the last bytes as a signed word.
-fn murmur3(seed: u64, bytes: &[u8]) -> u64 {
+pub fn murmur3(seed: u64, bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks::<4>();
     let words =
         words.iter().map(|word| u32::from_le_bytes(*word)).chain(rest.iter().map(|byte| *byte as i8 as u32));

@@ -36,9 +36,7 @@ fn option(function: &str, options: Option<&Typed>, known: &str) -> Result<Option
 fn from_json(Call { binder, name, mut args }: Call) -> Result<Typed> {
     let schema =
         args[1].constant_text()?.ok_or_else(|| args[1].mismatch(name, "constant text for its schema"))?;
-    if schema.trim_start().starts_with('{') {
-        refuse!("a schema that is written in JSON; write it as in `id INT, name STRING`");
-    }
+
     let (to, zone) = (syntax::parse_schema(&schema)?, binder.zone);
     if !to.is_nested() {
         bail!(

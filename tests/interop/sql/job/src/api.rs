@@ -70,7 +70,7 @@ pub fn check(folder: &str) -> Result<()> {
     }
     let (table, seen) = (format!("{folder}/seen"), visits.select(["CAST(id AS BIGINT) AS id", "page"])?);
     seen.write().partition_by(["page"]).save(&table)?;
-    assert_eq!(seen.write().partition_by(["page"]).save(&table).unwrap_err().class(), "JOB_FAILED");
+    assert_eq!(seen.write().partition_by(["page"]).save(&table).unwrap_err().class(), "PATH_ALREADY_EXISTS");
     let again = spark.spark_context().parquet_file::<Seen>(&table).filter(|seen| seen.id < 10);
     again.save_as_parquet(nmhost_sdk::Output::from(&table).partition_by(["page"]).append())?;
     seen.limit(5)?.write().partition_by(["page"]).mode("append").save(&table)?;

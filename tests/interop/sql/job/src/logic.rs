@@ -7,7 +7,7 @@ use nmhost_sql::plans::datafusion::arrow::util::display::array_value_to_string;
 use nmhost_sql::plans::datafusion::common::tree_node::Transformed;
 use nmhost_sql::plans::datafusion::datasource::{MemTable, provider_as_source, source_as_provider};
 use nmhost_sql::plans::datafusion::error::Result;
-use nmhost_sql::plans::datafusion::logical_expr::LogicalPlan;
+use nmhost_sql::plans::datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use nmhost_sql::plans::datafusion::prelude::{SessionConfig, SessionContext};
 use nmhost_sql::{SparkSession, plans};
 use serde_json::json;
@@ -36,9 +36,20 @@ pub fn replay(file: &str, first: usize) -> nmhost_sql::Result<()> {
         let _ = spark.sql(&format!("SET spark.sql.autoBroadcastJoinThreshold={threshold}"))?;
         let _ = spark.sql(&format!("SET spark.sql.join.preferSortMergeJoin={merges}"))?;
         println!("{}", json!({ "forking": number }));
-        let forked =
-            plans::run(&spark, &plan).map(|batches| rows(&batches)).map_err(|error| error.to_string());
-        println!("{}", json!({ "ended": number, "alone": rows(&alone), "forked": forked }));
+        let in_forks = |plan: &LogicalPlan| {
+            plans::run(&spark, plan).map(|batches| rows(&batches)).map_err(|error| error.to_string())
+        };
+        let (alone, forked) = (rows(&alone), in_forks(&plan));
+        // Rows whose keys are equal may come in any order, and the keys themselves may not.
+        let keys = |plan| sort_keys(plan).filter(|_| forked.as_ref() != Ok(&alone));
+        let whole = runtime.block_on(context.state().create_logical_plan(text)).ok();
+        let keys_alone = whole.as_ref().and_then(keys).and_then(|plan| {
+            runtime.block_on(async { context.execute_logical_plan(plan).await?.collect().await }).ok()
+        });
+        let keys = keys_alone
+            .zip(keys(&plan))
+            .map(|(alone, plan)| (rows(&alone), in_forks(&plan).unwrap_or_default()));
+        println!("{}", json!({ "ended": number, "alone": alone, "forked": forked, "keys": keys }));
     }
     Ok(())
 }
@@ -70,6 +81,25 @@ fn divided(runtime: &Runtime, context: &SessionContext, text: &str) -> Result<Op
     let state = context.state();
     let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
     Ok(Some(analyzed.transform_up_with_subqueries(divide)?.data))
+}
+
+/// A plan for just the keys of a query's outermost `ORDER BY`, if it has one.
+fn sort_keys(plan: &LogicalPlan) -> Option<LogicalPlan> {
+    match plan {
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => sort_keys(plan.inputs()[0]),
+        LogicalPlan::Limit(limit) => {
+            plan.with_new_exprs(plan.expressions(), vec![sort_keys(&limit.input)?]).ok()
+        }
+        LogicalPlan::Sort(sort) => {
+            let keys = sort
+                .expr
+                .iter()
+                .enumerate()
+                .map(|(number, key)| key.expr.clone().alias(format!("key {number}")));
+            LogicalPlanBuilder::from(plan.clone()).project(keys).and_then(LogicalPlanBuilder::build).ok()
+        }
+        _ => None,
+    }
 }
 
 fn rows(batches: &[RecordBatch]) -> Vec<Vec<String>> {
