@@ -30,7 +30,8 @@ const DEFAULTS: [(&str, &str); 9] = [
 ];
 
 /// Settings that would change answers, and the only value that each may have.
-const FIXED: [(&str, &str); 8] = [
+const FIXED: [(&str, &str); 9] = [
+    ("spark.sql.legacy.timeParserPolicy", "CORRECTED"),
     ("spark.sql.ansi.enabled", "true"),
     ("spark.sql.caseSensitive", "false"),
     ("spark.sql.storeAssignmentPolicy", "ANSI"),

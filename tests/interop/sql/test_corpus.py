@@ -11,7 +11,7 @@ from engine import start_engine
 from verdicts import Kind, Verdict, run_cases
 
 # Raise it as refusals become answers, so that they cannot turn back unnoticed.
-LEAST_SAME = 1199
+LEAST_SAME = 1200
 
 
 def recorded(pattern: str = "") -> dict[Case, Answer]:

@@ -48,7 +48,7 @@ impl Window {
     }
 }
 
-pub const FUNCTIONS: &[Definition<fn(AggregateCall) -> Result<Typed>>] = &[
+pub const FUNCTIONS: &[Definition<super::aggregates::Build>] = &[
     ("row_number", 0..=0, |call| ranking(call, library::row_number::row_number_udwf(), Vec::new())),
     ("rank", 0..=0, |call| ranking(call, library::rank::rank_udwf(), Vec::new())),
     ("dense_rank", 0..=0, |call| ranking(call, library::rank::dense_rank_udwf(), Vec::new())),

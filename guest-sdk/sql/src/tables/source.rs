@@ -91,8 +91,9 @@ impl Format {
 impl Source {
     pub fn new(format: Format, path: &str, mut options: Options) -> Result<Self> {
         options.remove("path");
-        // PySpark sends this default with each `read.text`.
-        options.retain(|key, value| !(key == "wholetext" && value.eq_ignore_ascii_case("false")));
+        // These say what is done anyway. PySpark sends the first with each `read.text`.
+        let defaults = [("wholetext", "false"), ("samplingratio", "1.0"), ("samplingratio", "1")];
+        options.retain(|key, value| !defaults.contains(&(key, &value.to_lowercase())));
         let own: &[&[&str]] = match format {
             Format::Csv | Format::DetectedCsv => &[&OF_RECORDS, &OF_CSV],
             Format::Json => &[&OF_RECORDS, &OF_JSON],

@@ -56,8 +56,10 @@ pub struct FileScan {
 pub struct FileTasks {
     pub tasks: usize,
     pub bytes: f64,
-    pub open: Box<dyn Fn(usize) -> Box<dyn Iterator<Item = (String, Batches)>> + Send + Sync>,
+    pub open: Box<dyn Fn(usize) -> BatchesByFile + Send + Sync>,
 }
+
+type BatchesByFile = Box<dyn Iterator<Item = (String, Batches)>>;
 
 impl FileTable {
     pub fn open(context: FileContext, source: Source) -> Result<Self> {

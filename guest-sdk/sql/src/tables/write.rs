@@ -296,7 +296,7 @@ impl Writing {
                 Vec::from_iter(self.keys.iter().cloned().zip(batch.columns()[stored..].iter().cloned()));
             let runs = match batch.num_rows() {
                 0 => continue,
-                rows if keys.is_empty() => Vec::from([0..rows]),
+                rows if keys.is_empty() => Vec::from_iter(std::iter::once(0..rows)),
                 _ => datafusion::arrow::compute::partition(&batch.columns()[stored..])?.ranges(),
             };
             for run in runs {

@@ -76,7 +76,7 @@ pub struct SubmitOptions {
     pub run: RunOptions,
     /// The module's main is an ApplicationMaster of its own
     #[arg(long)]
-    framework: bool,
+    pub framework: bool,
 }
 
 #[derive(Args)]

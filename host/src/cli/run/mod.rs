@@ -103,6 +103,11 @@ impl Submit {
             return applications::Command::Status { id, listing: self.local.cluster.into() }.run().await;
         }
         if Path::new(&self.command[0]).extension().is_some_and(|extension| extension == "py") {
+            if self.options.framework {
+                return Err(bad_options(anyhow::anyhow!(
+                    "a Python script cannot be a --framework; leave that out"
+                )));
+            }
             return super::connect::submit(&self.options.run, &self.local, sql_module, &self.command).await;
         }
         run(&self.options.run, &self.local, &self.command, |inputs| self.options.plan(inputs)).await

@@ -50,7 +50,9 @@ pub struct OrderKey {
 
 const TAKE_AN_ORDER: [&str; 5] = ["listagg", "string_agg", "mode", "percentile_cont", "percentile_disc"];
 
-pub const FUNCTIONS: &[Definition<fn(AggregateCall) -> Result<Typed>>] = &[
+pub type Build = fn(AggregateCall) -> Result<Typed>;
+
+pub const FUNCTIONS: &[Definition<Build>] = &[
     ("count", 1..=usize::MAX, count),
     ("count_if", 1..=1, |mut call| {
         let condition = call.binder.condition(call.name, call.args[0].clone())?;

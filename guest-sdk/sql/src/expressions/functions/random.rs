@@ -79,7 +79,7 @@ impl Generator {
     }
 
     fn fraction(&mut self) -> f64 {
-        ((self.next() % (1 << 26)) << 27 | self.next() % (1 << 27)) as f64 / (1u64 << 53) as f64
+        (((self.next() % (1 << 26)) << 27) | (self.next() % (1 << 27))) as f64 / (1u64 << 53) as f64
     }
 
     /// By the polar method, as Java does it.

@@ -39,8 +39,10 @@ pub struct LambdaCall<'b> {
     pub resolve: &'b dyn Fn(usize, &[DataType]) -> Result<Lambda>,
 }
 
+type Build = fn(&LambdaCall) -> Result<Typed>;
+
 /// The least number of arguments has one lambda, and any further argument is a lambda too.
-pub const FUNCTIONS: &[Definition<fn(&LambdaCall) -> Result<Typed>>] = &[
+pub const FUNCTIONS: &[Definition<Build>] = &[
     ("transform", 2..=2, arrays::transform),
     ("filter", 2..=2, arrays::filter),
     ("exists", 2..=2, |call| arrays::quantify(call, true)),
