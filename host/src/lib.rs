@@ -10,7 +10,7 @@ pub use cli::main;
 use nmhost_client::BuiltinModules;
 
 /// The embedded guest modules, which `build.rs` compiles.
-static BUILTINS: BuiltinModules = BuiltinModules {
+pub static BUILTINS: BuiltinModules = BuiltinModules {
     examples: include_bytes!(env!("NMHOST_EXAMPLES_MODULE")),
     parquet_examples: include_bytes!(env!("NMHOST_PARQUET_EXAMPLES_MODULE")),
     shell_master: include_bytes!(env!("NMHOST_SHELL_MODULE")),

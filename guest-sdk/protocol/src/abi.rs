@@ -136,6 +136,14 @@ pub enum Call {
         /// The name that it must be published under, with any partition folders. The host may make it unique.
         name: String,
     },
+    /// Starts a WASI program that was submitted as a file, and gives a [`Reply::Handle`]. Forks only.
+    ///
+    /// A `write` to section 0 adds to its stdin and never waits, and one to section 1 ends that. A `read` gives its
+    /// stdout, and 0 once it has taken all that was written. After the end of stdin, 0 means that it has succeeded.
+    Pipe {
+        program: String,
+        args: Vec<String>,
+    },
     /// Gives a [`Reply::Handle`], and later [`Event::Done`]. Masters only.
     Begin(Operation),
 }

@@ -34,6 +34,7 @@ pub mod master;
 mod resources;
 pub mod session;
 pub mod settings;
+pub mod sweep;
 pub mod table;
 pub mod units;
 pub mod wire;

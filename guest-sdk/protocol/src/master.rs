@@ -147,6 +147,21 @@ pub struct Launch {
     pub env: Vec<(String, String)>,
     /// Whether its stdout and stderr are the submitting command's too, in whole lines, and its stdin is that one's.
     pub foreground: bool,
+    /// Starts each line of its output, before a tab.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+    /// For `nmhost shell --transfer`.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<PackedFile>,
+}
+
+/// A part of the application's pack, which one container can read as a file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PackedFile {
+    pub path: String,
+    pub offset: u64,
+    pub bytes: u64,
 }
 
 #[deny(missing_docs)]

@@ -68,6 +68,14 @@ pub const SHELL_CORES: &str = "spark.shell.cores";
 pub const SHELL_MEMORY: &str = "spark.shell.memory";
 /// How often a failed shell container is run again.
 pub const SHELL_RETRIES: &str = "spark.shell.retries";
+/// Whether each line of a shell container's output starts with its input.
+pub const SHELL_TAG: &str = "spark.shell.tag";
+/// Whether no more shell containers start once one has failed.
+pub const SHELL_HALT: &str = "spark.shell.haltOnFailure";
+/// Whether the shell's master has a [list of inputs](crate::sweep).
+pub const SHELL_EACH: &str = "spark.shell.each";
+/// Whether it prints a [`Finished`](crate::sweep::Finished) for each input.
+pub const SHELL_JOBLOG: &str = "spark.shell.joblog";
 
 pub const MASTER_MEMORY: &str = "spark.yarn.am.memory";
 pub const PROFILER: &str = "spark.profiler.executor.enabled";

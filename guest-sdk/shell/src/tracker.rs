@@ -1,26 +1,36 @@
 //! Which copies of the program wait, run and have ended. Only those under way take memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
 
+use nmhost_protocol::sweep::{Finished, Input};
 use nmhost_sdk::framework::{Cause, ContainerId, Exit};
 
 /// How often one copy may lose its node. That is no fault of the program and uses no retry, but it must be bounded.
 const MAX_LOSSES: u32 = 10;
+/// How many failed inputs the outcome names, and how many characters of each.
+const MAX_NAMED: usize = 20;
+const MAX_NAME: usize = 200;
 
 pub struct ContainerTracker {
+    /// Gives `total` inputs, if this is a sweep.
+    pub inputs: Option<Box<dyn Iterator<Item = Input>>>,
+    pub halts_on_failure: bool,
     total: u64,
     retries: u32,
     begun: u64,
     ended: u64,
-    running: BTreeMap<ContainerId, ShellTask>,
+    running: BTreeMap<ContainerId, (ShellTask, Instant)>,
     to_retry: VecDeque<ShellTask>,
     failed: u64,
     first_failure: Option<Exit>,
+    failed_inputs: Vec<String>,
 }
 
 /// One `YARN_SHELL_ID`, over all the containers that it takes.
-struct ShellTask {
-    id: u64,
+pub struct ShellTask {
+    pub id: u64,
+    pub input: Option<Input>,
     failures: u32,
     losses: u32,
 }
@@ -28,6 +38,7 @@ struct ShellTask {
 #[derive(Debug, PartialEq)]
 pub enum NextStep {
     Wait,
+    Finished(Finished),
     /// One more container is needed.
     Ask,
     /// The application must end, since the other copies would fail in the same way.
@@ -37,6 +48,8 @@ pub enum NextStep {
 impl ContainerTracker {
     pub fn new(total: u64, retries: u32) -> Self {
         Self {
+            inputs: None,
+            halts_on_failure: false,
             total,
             retries,
             begun: 0,
@@ -45,20 +58,30 @@ impl ContainerTracker {
             to_retry: VecDeque::new(),
             failed: 0,
             first_failure: None,
+            failed_inputs: Vec::new(),
         }
     }
 
-    /// Gives the id to run in the container, or `None` if it is not needed.
-    pub fn handle_grant(&mut self, container: ContainerId) -> Option<u64> {
+    /// Gives what to run in the container, or `None` if it is not needed.
+    pub fn handle_grant(&mut self, container: ContainerId) -> Option<&ShellTask> {
+        if self.is_halted() {
+            return None;
+        }
         let task = self.to_retry.pop_front().or_else(|| {
             (self.begun < self.total).then(|| self.begun += 1)?;
-            Some(ShellTask { id: self.begun, failures: 0, losses: 0 })
+            let input = self.inputs.as_mut().map(|inputs| inputs.next().expect("the list has them all"));
+            Some(ShellTask {
+                id: input.as_ref().map_or(self.begun, |it| it.id),
+                input,
+                failures: 0,
+                losses: 0,
+            })
         })?;
-        Some(self.running.entry(container).or_insert(task).id)
+        Some(&self.running.entry(container).or_insert((task, Instant::now())).0)
     }
 
     pub fn handle_completion(&mut self, container: ContainerId, exit: Exit) -> NextStep {
-        let Some(mut task) = self.running.remove(&container) else { return NextStep::Wait };
+        let Some((mut task, began)) = self.running.remove(&container) else { return NextStep::Wait };
         match exit.cause {
             Cause::BadModule => return NextStep::Stop(exit),
             Cause::Preempted => {
@@ -75,14 +98,26 @@ impl ContainerTracker {
                 return NextStep::Ask;
             }
             self.failed += 1;
-            self.first_failure.get_or_insert_with(|| explain(&task, container, exit));
+            self.first_failure.get_or_insert_with(|| explain(&task, container, exit.clone()));
+            let named = task.input.as_ref().filter(|_| self.failed_inputs.len() < MAX_NAMED);
+            self.failed_inputs.extend(named.map(|it| format!("{} (code {})", brief(&it.text), exit.code)));
         }
         self.ended += 1;
-        NextStep::Wait
+        NextStep::Finished(Finished {
+            id: task.id,
+            container: container.to_string(),
+            exit_code: exit.code,
+            millis: began.elapsed().as_millis() as u64,
+            message: exit.message.replace('\n', " "),
+        })
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halts_on_failure && self.failed > 0
     }
 
     pub fn is_complete(&self) -> bool {
-        self.ended == self.total
+        self.ended == self.total || self.is_halted() && self.running.is_empty()
     }
 
     pub fn percent(&self) -> u64 {
@@ -91,13 +126,29 @@ impl ContainerTracker {
 
     /// Success, or the exit of the first copy that used up its retries.
     pub fn outcome(self) -> Exit {
+        let Self { total, failed, ended, .. } = self;
         let Some(mut exit) = self.first_failure else { return Exit::with_code(0) };
-        if self.total > 1 {
-            exit.message =
-                format!("{} of {} containers failed; first, {}", self.failed, self.total, exit.message);
+        let unrun =
+            if ended < total { format!(", and {} did not run", total - ended) } else { String::new() };
+        if self.inputs.is_some() {
+            let more = failed - self.failed_inputs.len() as u64;
+            let more = (more > 0).then(|| format!("and {more} more, which --joblog would list"));
+            let named = Vec::from_iter(self.failed_inputs.into_iter().chain(more)).join("\n  ");
+            exit.message = format!(
+                "{} of {total} inputs succeeded{unrun}. These failed:\n  {named}\nfirst, {}",
+                ended - failed,
+                exit.message
+            );
+        } else if total > 1 {
+            exit.message = format!("{failed} of {total} containers failed{unrun}; first, {}", exit.message);
         }
         exit
     }
+}
+
+fn brief(text: &str) -> String {
+    let end = text.floor_char_boundary(MAX_NAME);
+    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
 }
 
 fn explain(task: &ShellTask, container: ContainerId, exit: Exit) -> Exit {
@@ -126,18 +177,18 @@ mod tests {
             while asked > 0 && running.len() < room {
                 asked -= 1;
                 container.number += 1;
-                let id = tracker.handle_grant(container).unwrap();
+                let id = tracker.handle_grant(container).unwrap().id;
                 started.push(id);
                 running.push_back((container, program(id)));
             }
             let (container, exit) = running.pop_front().unwrap();
             match tracker.handle_completion(container, exit) {
-                NextStep::Wait => {}
+                NextStep::Wait | NextStep::Finished(_) => {}
                 NextStep::Ask => asked += 1,
                 NextStep::Stop(exit) => return (exit, started),
             }
         }
-        assert_eq!((asked, tracker.handle_grant(container)), (0, None));
+        assert!(asked == 0 && tracker.handle_grant(container).is_none());
         (tracker.outcome(), started)
     }
 

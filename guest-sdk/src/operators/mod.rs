@@ -6,6 +6,8 @@ mod map;
 
 mod fallible;
 
+mod pipe;
+
 mod sample;
 
 mod union;

@@ -145,6 +145,10 @@ pub fn finish_staged(writer: Handle) -> Result<Staged> {
     ask!(Call::Finish(writer), Reply::Staged(staged) => staged)
 }
 
+pub fn pipe(program: String, args: Vec<String>) -> Result<Handle> {
+    open(Call::Pipe { program, args })
+}
+
 pub fn begin(operation: Operation) -> Result<Handle> {
     open(Call::Begin(operation))
 }

@@ -26,6 +26,7 @@ pub struct Console {
     printer: Arc<Printer>,
     given_up: CancellationToken,
     has_footer: bool,
+    is_quiet: bool,
     /// When the work whose progress is shown began. `None` while the user is at a prompt.
     busy_since: watch::Sender<Option<Instant>>,
     /// Whether containers' control characters are escaped, on stdout and on stderr.
@@ -77,26 +78,42 @@ pub fn plain(text: &str) -> String {
 
 impl Console {
     /// A console for the user's own application, which may use the terminal as it likes.
-    pub fn new() -> Arc<Self> {
-        Self::start([false; 2])
+    /// A quiet one shows no progress, and none of the command's messages except its complaints.
+    pub fn new(is_quiet: bool) -> Arc<Self> {
+        Self::start([false; 2], is_quiet)
     }
 
     /// A console that escapes output on a terminal, since an administrator may be reading another user's application.
     pub fn for_any_author() -> Arc<Self> {
-        Self::start([io::stdout().is_terminal(), io::stderr().is_terminal()])
+        Self::start([io::stdout().is_terminal(), io::stderr().is_terminal()], false)
     }
 
-    fn start(escapes: [bool; 2]) -> Arc<Self> {
+    fn start(escapes: [bool; 2], is_quiet: bool) -> Arc<Self> {
         let ((queue, drain), printer) = (ByteQueue::new(), Arc::<Printer>::default());
         let (tokio, own) = (tokio::runtime::Handle::current(), printer.clone());
         std::thread::spawn(move || tokio.block_on(print(drain, &own)));
         let given_up = CancellationToken::new();
         let busy_since = watch::Sender::new(Some(Instant::now()));
-        Arc::new(Self { queue, printer, given_up, has_footer: Footer::is_possible(), busy_since, escapes })
+        Arc::new(Self {
+            queue,
+            printer,
+            given_up,
+            has_footer: !is_quiet && Footer::is_possible(),
+            is_quiet,
+            busy_since,
+            escapes,
+        })
     }
 
     /// Prints one of the command's own messages on stderr.
     pub fn say(&self, line: &str) {
+        if !self.is_quiet {
+            self.complain(line);
+        }
+    }
+
+    /// As [`Self::say`], for an error.
+    pub fn complain(&self, line: &str) {
         self.push(Stream::Stderr, Author::Command, format!("nmhost: {}\n", plain(line)).into_bytes());
     }
 
@@ -141,7 +158,7 @@ impl Console {
             LogStream::Stdout => (Stream::Stdout, self.escapes[0]),
             LogStream::Stderr => (Stream::Stderr, self.escapes[1]),
             LogStream::Notices => return self.say(&text()),
-            LogStream::Events | LogStream::Profile => return,
+            LogStream::Events | LogStream::Profile | LogStream::Fetched => return,
         };
         self.push(stream, author, if escapes { plain(&text()).into_bytes() } else { chunk.bytes.into_vec() });
     }

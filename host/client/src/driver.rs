@@ -23,6 +23,7 @@ use nmhost_rpc::net::ConnectionPool;
 use nmhost_runtime::Runtime;
 use nmhost_storage::{Exports, Mounts, S3, S3Endpoint, Storage};
 
+use super::deliveries::Deliveries;
 use super::package::Content;
 use super::submission::Reports;
 use super::{Console, Package};
@@ -36,6 +37,7 @@ pub struct Driver {
     mounts: Mounts,
     module: PathBuf,
     pub session: Option<SessionOffer>,
+    deliveries: Arc<Deliveries>,
     dir: ScratchDir,
     _temporary: TempDir,
 }
@@ -71,6 +73,7 @@ impl Driver {
             mounts,
             module,
             session: None,
+            deliveries: package.deliveries.clone(),
             dir,
             _temporary: temporary,
         })
@@ -78,8 +81,19 @@ impl Driver {
 
     /// Starts `main` once the application has a master. Dropping the future kills the driver.
     pub async fn run(self, mut reports: Reports, console: &Arc<Console>) -> Exit {
-        let Self { spec, connections, runtime, limits, memory, mounts, module, session, dir, _temporary } =
-            self;
+        let Self {
+            spec,
+            connections,
+            runtime,
+            limits,
+            memory,
+            mounts,
+            module,
+            session,
+            deliveries,
+            dir,
+            _temporary,
+        } = self;
         let unfinished = UnfinishedCompile { console, module: &spec.module.name, is_compiling: false.into() };
         // A local master's node shares this compilation, and reports it itself.
         let notify = |notice| {
@@ -107,7 +121,8 @@ impl Driver {
         let masters = MasterConnector::new(connections.clone(), reports);
         let s3 = S3::new(&spec.env, s3_endpoints(masters.clone()));
         let storage = Storage::new(mounts, s3, attempt, connections.clone());
-        let first = GuestServices::new(context, None, connections, runtime, limits, storage, dir);
+        let first = GuestServices::new(context, None, connections, runtime, limits, storage, dir)
+            .fetching_through(deliveries);
         // A command that offers a session reads stdin itself.
         let reads_stdin = session.is_none();
         let attempt = Arc::new(GuestServices { masters: Some(masters), session: session.into(), ..first });
@@ -118,6 +133,7 @@ impl Driver {
             None,
             resources,
             Vec::new(),
+            attempt.storage.namespace().clone(),
             console.clone(),
         );
         let mut entry = EntryPoint::new(None, &spec.module.name, spec.args.clone());
@@ -156,6 +172,7 @@ fn localize(resource: &LocalResource, source: &Content, copy: &Path, limits: &Li
         }
         (Content::File(path), _) => fs::copy(path, copy).map(drop),
         (Content::Memory(bytes), _) => fs::write(copy, bytes),
+        (Content::Pack(_), _) => Ok(()),
     };
     copied.with_context(|| {
         format!("cannot copy {} to {}; set TMPDIR to a folder with room", resource.name, copy.display())

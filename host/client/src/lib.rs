@@ -5,6 +5,7 @@
 
 mod console;
 mod counts;
+mod deliveries;
 mod driver;
 mod error;
 mod following;
@@ -18,6 +19,7 @@ mod stall;
 mod status_lines;
 mod stdin;
 mod submission;
+mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +27,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 pub use console::{Console, plain};
 pub use counts::counted;
+pub use deliveries::FetchOptions;
 pub use error::{CommandFailed, bad_options};
 use following::Updates;
 use futures::future::select_ok;
@@ -39,6 +42,7 @@ use nmhost_runtime::Runtime;
 pub use package::{BuiltinModules, Module, Package, PackagedFile};
 use serde::de::DeserializeOwned;
 pub use submission::Submitted;
+pub use sweep::SweepOptions;
 
 /// How long a command waits for an unreachable ResourceManager.
 const RM_TIMEOUT: Duration = Duration::from_secs(60);

@@ -3,16 +3,20 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use nmhost_node_manager::guest::ABI;
 use nmhost_protocol::abi::MASTER_EXPORT;
+use nmhost_protocol::units::Size;
 use nmhost_protocol::{Cause, Exit};
 use nmhost_rpc::messages::{
-    ApplicationSpec, ArchiveFormat, ContentHash, LocalResource, ResourceKind, Visibility,
+    ApplicationSpec, ArchiveFormat, ContentHash, LocalResource, MAX_FILE_BYTES, ResourceKind, Visibility,
 };
 use nmhost_runtime::{MAX_MODULE_BYTES, ModuleInfo, inspect};
+
+use crate::deliveries::Deliveries;
 
 /// The guest modules that the binary embeds. The binary passes them in, so that an SDK change rebuilds no library.
 pub struct BuiltinModules {
@@ -44,6 +48,7 @@ pub struct Package {
     pub(super) sources: Vec<Content>,
     /// A private file with the module, if a local master has written one.
     pub(super) module_copy: Option<PathBuf>,
+    pub(super) deliveries: Arc<Deliveries>,
 }
 
 pub struct PackagedFile {
@@ -56,6 +61,8 @@ pub struct PackagedFile {
 pub(super) enum Content {
     Memory(Bytes),
     File(PathBuf),
+    /// Files end to end, each with its size.
+    Pack(Vec<(PathBuf, u64)>),
 }
 
 /// A file that has been checked to be a WebAssembly program.
@@ -76,7 +83,7 @@ impl Package {
         sources.insert(0, module.source);
         let spec = describe(module.resource, resources);
         spec.check()?;
-        Ok(Self { spec, sources, module_copy: None })
+        Ok(Self { spec, sources, module_copy: None, deliveries: Arc::default() })
     }
 
     pub(super) fn find(&self, hash: ContentHash) -> Option<(&LocalResource, &Content)> {
@@ -141,6 +148,46 @@ impl PackagedFile {
         let (hash, bytes) = hash().with_context(|| format!("cannot send {}", path.display()))?;
         let resource = LocalResource { name: name.into(), hash, bytes, kind: ResourceKind::File, visibility };
         Ok(Self { resource, source: Content::File(path.into()) })
+    }
+
+    pub(crate) fn in_memory(name: &str, content: Bytes) -> Self {
+        let (hash, bytes) = (blake3::hash(&content).into(), content.len() as u64);
+        let (kind, visibility) = (ResourceKind::File, Visibility::Application);
+        Self {
+            resource: LocalResource { name: name.into(), hash, bytes, kind, visibility },
+            source: Content::Memory(content),
+        }
+    }
+
+    /// Also gives the offset and the size of each file.
+    pub(crate) fn pack(paths: Vec<PathBuf>) -> Result<(Self, Vec<(u64, u64)>)> {
+        let (mut hasher, mut parts) = (blake3::Hasher::new(), Vec::new());
+        for path in &paths {
+            let offset = hasher.count();
+            let mut add = || {
+                let about = fs::metadata(path)?;
+                ensure!(about.is_file(), "it is not a file; list only files, as `find -type f` does");
+                let most = Size(MAX_FILE_BYTES);
+                ensure!(
+                    offset + about.len() <= most.0,
+                    "the files would have over {most} together; split the list"
+                );
+                Ok(hasher.update_reader(File::open(path)?).map(drop)?)
+            };
+            add().with_context(|| format!("cannot transfer {}", path.display()))?;
+            parts.push((offset, hasher.count() - offset));
+        }
+        let (name, hash, bytes) =
+            ("the files of --transfer".into(), hasher.finalize().into(), hasher.count());
+        let resource = LocalResource {
+            name,
+            hash,
+            bytes,
+            kind: ResourceKind::Pack,
+            visibility: Visibility::Application,
+        };
+        let source = Content::Pack(paths.into_iter().zip(parts.iter().map(|(_, bytes)| *bytes)).collect());
+        Ok((Self { resource, source }, parts))
     }
 
     /// Packages an archive. Its format is detected from its first bytes, since file names often mislead.

@@ -1,5 +1,6 @@
 //! The submitter's stream: it answers the ResourceManager's requests, and then receives output and reports.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use tokio::io::{AsyncReadExt, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::deliveries::Deliveries;
 use super::driver::Driver;
 use super::following::{self, RmStream};
 use super::package::Content;
@@ -40,6 +42,7 @@ pub struct Submitted {
     driver: Option<Driver>,
     stdin: Stdin,
     stream: RmStream,
+    deliveries: Arc<Deliveries>,
 }
 
 impl Client {
@@ -69,6 +72,7 @@ impl Client {
                         driver,
                         stdin: spec.stdin,
                         stream,
+                        deliveries: package.deliveries.clone(),
                     });
                 }
                 // Retry. The next leader can tell from the token whether the submission was already accepted.
@@ -109,13 +113,23 @@ async fn negotiate(
 async fn upload(package: &Package, hash: ContentHash, to: &mut FrameWriter) -> Result<()> {
     match package.find(hash).context("the cluster asked for a file that was not submitted")? {
         (_, Content::Memory(bytes)) => to.send_bytes(bytes.clone()).await,
-        (resource, Content::File(path)) => {
-            let file = tokio::fs::File::open(path).await?.take(resource.bytes);
-            let sent = tokio::io::copy_buf(&mut BufReader::with_capacity(1 << 20, file), &mut to.0).await?;
-            anyhow::ensure!(sent == resource.bytes, "{} has shrunk meanwhile; submit again", path.display());
+        (resource, Content::File(path)) => upload_file(path, resource.bytes, to).await,
+        (_, Content::Pack(files)) => {
+            for (path, bytes) in files {
+                upload_file(path, *bytes, to).await?;
+            }
             Ok(())
         }
     }
+}
+
+async fn upload_file(path: &Path, bytes: u64, to: &mut FrameWriter) -> Result<()> {
+    let file = tokio::fs::File::open(path).await?.take(bytes);
+    let sent =
+        tokio::io::copy_buf(&mut BufReader::with_capacity(bytes.clamp(1, 1 << 20) as usize, file), &mut to.0)
+            .await?;
+    anyhow::ensure!(sent == bytes, "{} has shrunk meanwhile; submit again", path.display());
+    Ok(())
 }
 
 impl Submitted {
@@ -128,7 +142,8 @@ impl Submitted {
 
     /// Runs the driver, if it is to run here, and shows the output until the application has finished.
     pub async fn wait(self, console: &Arc<Console>, interrupt: &CancellationToken) -> Result<Exit> {
-        let Self { id, was_found, is_local, token, connections, driver, stdin, mut stream } = self;
+        let Self { id, was_found, is_local, token, connections, driver, stdin, mut stream, deliveries } =
+            self;
         let interrupted = || Exit::new(Cause::Killed, "it was interrupted");
         if was_found {
             let waited = interrupt.run_until_cancelled(following::wait(connections, id, true, console)).await;
@@ -138,6 +153,7 @@ impl Submitted {
         let follow = async {
             let mut handler = UpdateHandler {
                 console,
+                deliveries: &deliveries,
                 interrupt,
                 latest,
                 ended,
@@ -170,16 +186,18 @@ impl Submitted {
             tokio::time::sleep(KILL_TIMEOUT).await;
             interrupted()
         };
-        tokio::select! {
-            exit = follow => exit.with_context(|| format!("the cluster lost {id}")),
-            exit = end_it => Ok(exit),
-        }
+        let exit = tokio::select! {
+            exit = follow => exit.with_context(|| format!("the cluster lost {id}"))?,
+            exit = end_it => exit,
+        };
+        Ok(deliveries.finish(exit))
     }
 }
 
 /// Handles output and reports, and holds the submitter's state across a change of ResourceManager.
 struct UpdateHandler<'a> {
     console: &'a Console,
+    deliveries: &'a Deliveries,
     interrupt: &'a CancellationToken,
     latest: watch::Sender<Option<ApplicationReport>>,
     /// How this command wants the application to end.
@@ -208,7 +226,7 @@ impl UpdateHandler<'_> {
         let listen = async {
             loop {
                 match reader.reply().await? {
-                    Update::Output(chunk) if self.seen.is_new(&chunk) => {
+                    Update::Output(chunk) if self.seen.is_new(&chunk) && !self.deliveries.take(&chunk) => {
                         self.interrupt.run_until_cancelled(self.console.show(chunk)).await;
                     }
                     Update::Output(_) => {}

@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -20,14 +21,15 @@ pub struct FileCache<K> {
     dir: PathBuf,
     /// Unused entries are evicted to stay within this. Entries in use never are.
     target_bytes: u64,
-    clock: AtomicU64,
+    /// Names the entries.
+    next_number: AtomicU64,
     slots: Mutex<HashMap<K, Arc<Slot>>>,
 }
 
 #[derive(Default)]
 struct Slot {
     entry: OnceCell<(Content, u64)>,
-    last_used: AtomicU64,
+    last_used: Mutex<Option<Instant>>,
 }
 
 /// A file or a folder that is removed on drop.
@@ -45,7 +47,7 @@ impl<K: Hash + Eq + Clone> FileCache<K> {
     pub fn new(dir: PathBuf, target_bytes: u64) -> Result<Self> {
         files::remove_dir(&dir)?;
         files::create_private_dir(&dir)?;
-        Ok(Self { dir, target_bytes, clock: AtomicU64::new(0), slots: Mutex::default() })
+        Ok(Self { dir, target_bytes, next_number: AtomicU64::new(0), slots: Mutex::default() })
     }
 
     /// Returns the entry. If it is missing, one caller's `fill` creates it at the given path and returns its size.
@@ -54,10 +56,10 @@ impl<K: Hash + Eq + Clone> FileCache<K> {
         F: Future<Output = Result<u64>>,
     {
         let slot = self.slots.lock().entry(key).or_default().clone();
-        let now = self.clock.fetch_add(1, Ordering::Relaxed);
-        slot.last_used.store(now, Ordering::Relaxed);
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        *slot.last_used.lock() = Some(Instant::now());
         let make = || async {
-            let content = Content(self.dir.join(now.to_string()));
+            let content = Content(self.dir.join(number.to_string()));
             let bytes = fill(content.0.clone()).await?;
             anyhow::Ok((content, bytes.max(SMALLEST_ENTRY)))
         };
@@ -77,6 +79,11 @@ impl<K: Hash + Eq + Clone> FileCache<K> {
 
     /// Evicts the unused entries that are `obsolete`, then the least recently used, down to the target.
     pub fn trim(&self, obsolete: impl Fn(&K) -> bool) {
+        self.trim_by_age(|key, _| obsolete(key))
+    }
+
+    /// As [`Self::trim`]. `obsolete` also gets the time since the entry was last asked for.
+    pub fn trim_by_age(&self, obsolete: impl Fn(&K, Duration) -> bool) {
         let size = |slot: &Slot| slot.entry.get().map_or(0, |(_, bytes)| *bytes);
         let mut slots = self.slots.lock();
         let mut total: u64 = slots.values().map(|slot| size(slot)).sum();
@@ -84,8 +91,9 @@ impl<K: Hash + Eq + Clone> FileCache<K> {
             .iter()
             .filter(|(_, slot)| Arc::strong_count(slot) == 1)
             .map(|(key, slot)| {
-                let useful = size(slot) > 0 && !obsolete(key);
-                (useful, slot.last_used.load(Ordering::Relaxed), key.clone())
+                let last_used = *slot.last_used.lock();
+                let useful = size(slot) > 0 && last_used.is_some_and(|time| !obsolete(key, time.elapsed()));
+                (useful, last_used, key.clone())
             })
             .collect();
         unused.sort_unstable_by_key(|(useful, last_used, _)| (*useful, *last_used));

@@ -120,7 +120,7 @@ impl AttemptOnNode {
         // The name is random, because a folder from this attempt's earlier time on the node may still exist.
         let dir =
             ScratchDir::new(node.work_dir.join(format!("{}-{:08x}", context.attempt, rand::random::<u32>())));
-        let (node, context) = (node.clone(), context.clone());
+        let (node, context, log_shipper) = (node.clone(), context.clone(), self.log_shipper.clone());
         tokio::task::spawn_blocking(move || {
             let mounts =
                 lay_out(&context.spec, &paths[1..], &node.exports, &dir, &format!("node {}", node.id))?;
@@ -134,15 +134,10 @@ impl AttemptOnNode {
                 connections.clone(),
             );
             Ok(Localized {
-                attempt: Arc::new(GuestServices::new(
-                    context,
-                    id,
-                    connections,
-                    runtime,
-                    limits,
-                    storage,
-                    dir,
-                )),
+                attempt: Arc::new(
+                    GuestServices::new(context, id, connections, runtime, limits, storage, dir)
+                        .fetching_through(log_shipper),
+                ),
                 programs: paths.iter().map(|_| OnceCell::new()).collect(),
             })
         })

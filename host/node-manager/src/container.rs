@@ -21,6 +21,7 @@ use super::output::{ContainerOutput, OutputMode};
 use super::status_updater::StatusUpdater;
 use super::stdin::connect_stdin;
 use crate::guest::{EntryPoint, GuestServices, Instance, InstanceKind, MasterLink};
+use crate::localization::transfer;
 
 const MAX_LAUNCH_BYTES: u64 = 8 * MIB;
 
@@ -183,13 +184,22 @@ impl AttemptOnNode {
         let attempt = self.attempt().await?;
         let (module, program) = self.program(launch.module.as_deref(), container).await?;
         let mode = if launch.foreground { OutputMode::Lines } else { OutputMode::Background };
-        let output = ContainerOutput::new(self, &attempt.limits, container, resources, mode);
+        let output =
+            ContainerOutput::new(self, &attempt.limits, container, resources, mode, launch.tag.as_deref());
+        let (namespace, _transferred) = match &launch.transfer {
+            Some(file) => {
+                let (namespace, dir) = Box::pin(transfer(attempt, container, file)).await?;
+                (namespace, Some(dir))
+            }
+            None => (attempt.storage.namespace().clone(), None),
+        };
         let worker = Instance::new(
             attempt.clone(),
             InstanceKind::Worker,
             Some(container),
             resources,
             launch.env,
+            namespace,
             output.sink(),
         );
         instance_slot.send_replace(Some(worker.clone()));
@@ -220,11 +230,20 @@ impl AttemptOnNode {
                 (EntryPoint::new(Some(MASTER_EXPORT), &module.name, Vec::new()), Some(driver_memory))
             }
         };
-        let output = ContainerOutput::new(self, &attempt.limits, container, resources, OutputMode::Stream);
+        let output =
+            ContainerOutput::new(self, &attempt.limits, container, resources, OutputMode::Stream, None);
         let instance = |part, memory| {
             let resources = Resources { memory, ..resources };
             let env = spec.settings.family(MASTER_ENV);
-            Instance::new(attempt.clone(), part, Some(container), resources, env, output.sink())
+            Instance::new(
+                attempt.clone(),
+                part,
+                Some(container),
+                resources,
+                env,
+                attempt.storage.namespace().clone(),
+                output.sink(),
+            )
         };
         let events = EventLog::new(self.log_shipper.clone(), container);
         let link = Box::new(NodeMasterLink { updater: self.updater.clone(), container, events });
@@ -268,7 +287,8 @@ async fn run(
 /// Refuses an oversized launch request, because the node keeps it in memory for as long as the container runs.
 fn check_size(container: ContainerId, launch: &Launch, resources: Resources) -> Result<(), Exit> {
     let texts = launch.args.iter().chain(launch.env.iter().flat_map(|(name, value)| [name, value]));
-    let texts = texts.chain(&launch.entry).chain(&launch.module);
+    let texts = texts.chain(&launch.entry).chain(&launch.module).chain(&launch.tag);
+    let texts = texts.chain(launch.transfer.iter().map(|file| &file.path));
     let bytes = texts.map(|text| (size_of::<String>() + text.len()) as u64).sum();
     let most = MAX_LAUNCH_BYTES.min(resources.memory / 4);
     if bytes <= most {

@@ -7,21 +7,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use nmhost_common::byte_queue::{ByteQueue, ByteQueueReceiver};
 use nmhost_protocol::events::{Event, Record};
 use nmhost_protocol::units::Size;
 use nmhost_protocol::{ApplicationId, ContainerId, wire};
 use nmhost_rpc::auth::wall_clock;
-use nmhost_rpc::messages::{ChunkId, Destination, LogChunk, LogStream, Position, RmRequest};
+use nmhost_rpc::messages::{ChunkId, Destination, Fetched, LogChunk, LogStream, Position, RmRequest};
 use nmhost_rpc::net::{ConnectionPool, FrameReader, FrameWriter, TrafficClass, request};
 use quinn::Connection;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
 use super::status_updater::StatusUpdater;
+use crate::guest::FetchSink;
 
 /// Small writes are merged into chunks of up to this size.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -30,11 +32,15 @@ const BATCH_BYTES: usize = 2 << 20;
 const BATCH_TIME: Duration = Duration::from_secs(1);
 const MAX_EVENT_LOG: usize = 64 << 20;
 
-/// `None` marks the end of the queue.
-type QueuedChunk = Option<(Destination, LogChunk)>;
+enum Queued {
+    Chunk(Destination, LogChunk),
+    /// Ends the batch, and is answered when that is acknowledged.
+    Flush(oneshot::Sender<()>),
+    End,
+}
 
 pub struct LogShipper {
-    queue: ByteQueue<QueuedChunk>,
+    queue: ByteQueue<Queued>,
     done: CancellationToken,
 }
 
@@ -63,21 +69,18 @@ impl LogShipper {
 
     pub fn send(&self, destination: Destination, chunk: LogChunk) {
         let bytes = chunk.bytes.len();
-        self.queue.push(Some((destination, chunk)), bytes);
+        self.queue.push(Queued::Chunk(destination, chunk), bytes);
     }
 
     pub fn notify(&self, container: ContainerId, notice: String) {
-        let bytes = notice.into_bytes().into();
+        self.tell_submitter(container, LogStream::Notices, notice.into_bytes());
+    }
+
+    fn tell_submitter(&self, container: ContainerId, stream: LogStream, bytes: Vec<u8>) {
+        let (bytes, stamp) = (bytes.into(), ChunkId::default());
         self.send(
             Destination::Submitter,
-            LogChunk {
-                container,
-                stream: LogStream::Notices,
-                foreground: false,
-                bytes,
-                stamp: ChunkId::default(),
-                position: None,
-            },
+            LogChunk { container, stream, foreground: false, bytes, stamp, position: None },
         );
     }
 
@@ -87,21 +90,44 @@ impl LogShipper {
 
     /// Waits until the ResourceManager has all that was sent.
     pub async fn finish(&self) {
-        self.queue.push(None, 0);
+        self.queue.push(Queued::End, 0);
         self.done.cancelled().await;
     }
 }
 
-async fn deliver(mut drain: ByteQueueReceiver<QueuedChunk>, mut route: Upload) -> Result<()> {
+#[async_trait::async_trait]
+impl FetchSink for LogShipper {
+    async fn send(&self, from: Option<ContainerId>, piece: Fetched) {
+        let mut frame = Vec::new();
+        wire::encode_frame(&piece, &mut frame);
+        self.has_room().await;
+        self.tell_submitter(from.expect("on a node, each guest has a container"), LogStream::Fetched, frame);
+    }
+
+    async fn flush(&self) -> Result<()> {
+        let (done, is_done) = oneshot::channel();
+        self.queue.push(Queued::Flush(done), 0);
+        is_done.await.context("the ResourceManager cannot be reached")
+    }
+}
+
+async fn deliver(mut drain: ByteQueueReceiver<Queued>, mut route: Upload) -> Result<()> {
     let (mut stamp, mut due, mut positions) = (ChunkId(rand::random(), 0), None, EndMarkers::default());
     loop {
         let batch = match due {
             Some(due) => timeout_at(due, drain.next()).await.unwrap_or(Some(Vec::new())),
             None => drain.next().await,
         };
-        let last = batch.as_ref().is_none_or(|batch| batch.iter().any(Option::is_none));
-        let mut frames = Vec::new();
-        let mut chunks = joined(batch.into_iter().flatten().flatten());
+        let (mut last, mut chunks, mut flushes, mut frames) =
+            (batch.is_none(), Vec::new(), Vec::new(), Vec::new());
+        for queued in batch.into_iter().flatten() {
+            match queued {
+                Queued::Chunk(destination, chunk) => chunks.push((destination, chunk)),
+                Queued::Flush(done) => flushes.push(done),
+                Queued::End => last = true,
+            }
+        }
+        let mut chunks = joined(chunks.into_iter());
         let logged = chunks.iter_mut().filter(|(destination, _)| *destination != Destination::Submitter);
         logged.for_each(|(_, chunk)| positions.place(chunk));
         if last {
@@ -117,10 +143,11 @@ async fn deliver(mut drain: ByteQueueReceiver<QueuedChunk>, mut route: Upload) -
         }
         if let Some(time) = due {
             let is_full = route.pending.iter().map(Bytes::len).sum::<usize>() >= BATCH_BYTES;
-            let ends = last || is_full || time <= Instant::now();
+            let ends = last || is_full || !flushes.is_empty() || time <= Instant::now();
             route.send(ends).await?;
             due = due.filter(|_| !ends);
         }
+        flushes.into_iter().for_each(|done| _ = done.send(()));
         if last {
             return Ok(());
         }
@@ -170,7 +197,11 @@ impl Upload {
             let Some((connection, writer, reader)) = &mut self.stream else { continue };
             let sent = async {
                 writer.0.write_all_chunks(&mut self.pending[self.sent..].to_vec()).await?;
-                if ends { writer.send(&QueuedChunk::None).await.and(reader.reply().await) } else { Ok(true) }
+                if ends {
+                    writer.send(&None::<(Destination, LogChunk)>).await.and(reader.reply().await)
+                } else {
+                    Ok(true)
+                }
             };
             match sent.await {
                 Ok(true) => break,

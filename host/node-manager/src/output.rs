@@ -14,6 +14,7 @@ use super::AttemptOnNode;
 use super::log_shipper::LogShipper;
 
 const MAX_LINE_BYTES: u64 = MIB;
+const MAX_TAG_BYTES: u64 = 4 * KIB;
 const MAX_TAIL_BYTES: u64 = 256 * KIB;
 
 /// How a container's output reaches the submitting command.
@@ -35,6 +36,8 @@ struct Sink {
     container: ContainerId,
     mode: OutputMode,
     live: bool,
+    /// What starts each line.
+    prefix: String,
     limits: Limits,
     longest_line: usize,
     longest_tail: usize,
@@ -46,6 +49,7 @@ struct State {
     /// How many more bytes the log takes before it omits the middle of the output.
     room: usize,
     unfinished_lines: [Vec<u8>; 2],
+    is_within_line: [bool; 2],
     tails: [Tail; 2],
 }
 
@@ -64,6 +68,7 @@ impl ContainerOutput {
         container: ContainerId,
         size: Resources,
         mode: OutputMode,
+        tag: Option<&str>,
     ) -> Self {
         let (spec, log) = (&node_attempt.context.spec, limits.get(Limit::Log));
         // Keep the buffered tail small compared with the container's own memory.
@@ -73,6 +78,10 @@ impl ContainerOutput {
             container,
             mode,
             live: spec.attached && (mode != OutputMode::Background || spec.local),
+            // One write may have 65,536 lines, whose tags then take at most a quarter of the container's memory.
+            prefix: tag.map_or(String::new(), |tag| {
+                prefix(tag, (size.memory >> 18).clamp(64, MAX_TAG_BYTES) as usize)
+            }),
             limits: limits.clone(),
             longest_line: MAX_LINE_BYTES.min(size.memory / 16) as usize,
             longest_tail: longest_tail as usize,
@@ -83,6 +92,13 @@ impl ContainerOutput {
     pub fn sink(&self) -> Arc<dyn Output> {
         self.0.clone()
     }
+}
+
+/// Control characters are escaped, so that the first tab ends the tag.
+fn prefix(tag: &str, most_bytes: usize) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    let escaped: String = tag.chars().take(most_bytes).map(escape).collect();
+    format!("{}\t", &escaped[..escaped.floor_char_boundary(most_bytes)])
 }
 
 impl Drop for ContainerOutput {
@@ -129,6 +145,23 @@ impl Output for Sink {
 
 impl Sink {
     fn emit(&self, state: &mut State, index: usize, bytes: &[u8]) {
+        if self.prefix.is_empty() {
+            return self.route(state, index, bytes);
+        }
+        let mut tagged = Vec::new();
+        for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+            if !std::mem::replace(&mut state.is_within_line[index], !line.ends_with(b"\n")) {
+                tagged.extend(self.prefix.as_bytes());
+            }
+            tagged.extend(line);
+            if tagged.len() as u64 >= MAX_LINE_BYTES {
+                self.route(state, index, &std::mem::take(&mut tagged));
+            }
+        }
+        self.route(state, index, &tagged);
+    }
+
+    fn route(&self, state: &mut State, index: usize, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(state.room));
         state.room -= head.len();
         if self.live && rest.is_empty() {

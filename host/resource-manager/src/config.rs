@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nmhost_rpc::net::BindAddress;
 
@@ -20,6 +21,16 @@ pub struct ResourceManagerConfig {
     /// Where a copy of the revocations is kept. It is outside `dir`, so that it survives a restore.
     pub revocations_dir: Option<PathBuf>,
     pub standbys: Option<Standbys>,
+    pub retention: Retention,
+}
+
+/// How long things are kept at most. Limits of number and size hold too.
+#[derive(Clone, Copy, Default)]
+pub struct Retention {
+    /// An application's record and logs, from its end.
+    pub logs: Option<Duration>,
+    /// A submitted file that no application uses, from its last submission.
+    pub staged_files: Option<Duration>,
 }
 
 impl ResourceManagerConfig {
@@ -34,6 +45,7 @@ impl ResourceManagerConfig {
             open_exports: false,
             revocations_dir: None,
             standbys: None,
+            retention: Retention::default(),
         }
     }
 }

@@ -93,7 +93,7 @@ impl Election {
                 tokio::join!(
                     self.dispatcher.run_timers(),
                     self.nodes.notify_previous_nodes(&term),
-                    self.dir.sweep_blob_store(&term.staging)
+                    self.dir.remove_expired(&term.staging)
                 )
             };
             tokio::select! {
@@ -154,7 +154,7 @@ impl Election {
         let mut state = State::new(scheduler, Journal::new(!self.dir.is_local()), Some(term.clone()));
         state.journal.write(records::version);
         (state.forgotten, state.metrics.ended) = (records.forgotten, records.forgotten);
-        state.signed_out = records.signed_out;
+        (state.signed_out, state.past_usage) = (records.signed_out, records.past_usage);
         for report in Vec::from_iter(state.scheduler.applications()) {
             let id = report.id;
             state.metrics.ended.add(&report);

@@ -41,7 +41,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::addresses::Addresses;
-pub use self::config::{ResourceManagerConfig, Standbys};
+pub use self::config::{ResourceManagerConfig, Retention, Standbys};
 pub use self::denied::Denied;
 use self::election::Election;
 pub use self::logs::FileRange;
@@ -121,8 +121,16 @@ impl ResourceManager {
         endpoint: Endpoint,
         web: Option<&WebListener>,
     ) -> Result<Self> {
-        let ResourceManagerConfig { binding, dir, queues, open_exports, revocations_dir, standbys, .. } =
-            config;
+        let ResourceManagerConfig {
+            binding,
+            dir,
+            queues,
+            open_exports,
+            revocations_dir,
+            standbys,
+            retention,
+            ..
+        } = config;
         let (address, etcd) = (binding.address(endpoint.port()?)?, standbys.map(|standbys| standbys.etcd));
         let (is_in_etcd, authority) = (etcd.is_some(), Arc::new(authority));
         // A local master keeps no files.
@@ -156,10 +164,11 @@ impl ResourceManager {
             dispatcher: dispatcher.clone(),
             audit: audit.clone(),
         });
-        let dir = Arc::new(StateDir { path: dir, blob_store, dispatcher: dispatcher.clone() });
+        let dir = Arc::new(StateDir { path: dir, blob_store, retention, dispatcher: dispatcher.clone() });
         let attached = AttachService { dispatcher: dispatcher.clone() };
         Ok(Self {
             applications: ApplicationService {
+                dir: dir.clone(),
                 access: access.clone(),
                 dispatcher: dispatcher.clone(),
                 audit: audit.clone(),

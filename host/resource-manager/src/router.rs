@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nmhost_rpc::auth::{Identity, RevocationFilter, Role};
-use nmhost_rpc::messages::{LeaderStatus, RmRequest};
+use nmhost_rpc::messages::{LeaderStatus, ResourceKind, RmRequest};
 use nmhost_rpc::net::{Caller, FrameReader, FrameWriter, Service};
 use nmhost_scheduler::{AdmissionError, Scheduler};
 use tokio::time::timeout;
@@ -74,11 +74,15 @@ fn audit_action(request: &RmRequest) -> &'static str {
         | RmRequest::Progress { .. } => "view",
         RmRequest::Kill(_) | RmRequest::StopContainer(_) => "kill",
         RmRequest::Amend(_) => "adjust",
+        RmRequest::Purge(_) => "purge",
         RmRequest::Add(_) => "add",
         RmRequest::Revoke(..) => "revoke",
         RmRequest::Drain { .. } | RmRequest::Resume(_) => "drain or resume",
         RmRequest::RefreshQueues => "refresh the queues",
-        RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output { .. } => "act as a node",
+        RmRequest::Join { .. }
+        | RmRequest::Download { .. }
+        | RmRequest::DownloadPart { .. }
+        | RmRequest::Output { .. } => "act as a node",
         _ => "list",
     }
 }
@@ -90,6 +94,7 @@ fn needs_the_nodes(request: &RmRequest) -> bool {
         request,
         Join { .. }
             | Download { .. }
+            | DownloadPart { .. }
             | Output { .. }
             | Attend { .. }
             | Wait { .. }
@@ -212,6 +217,13 @@ impl ResourceManager {
             (RmRequest::Kill(id), User | Admin) => {
                 writer.reply(&self.applications.kill(who, id).await?).await
             }
+            (RmRequest::Purge(id), User | Admin) => {
+                writer.reply(&self.applications.purge(who, id, term).await?).await
+            }
+            (RmRequest::Usage { since, until, by }, User | Admin) => {
+                let usage = async { self.applications.usage(who, (since, until), by) };
+                writer.reply(&self.access.one_at_a_time(who, usage).await).await
+            }
             (RmRequest::Amend(amendment), User | Admin) => {
                 writer.reply(&self.applications.amend(who, amendment).await?).await
             }
@@ -267,7 +279,12 @@ impl ResourceManager {
                 self.nodes.serve_node(who, node, offer, writer, reader).await
             }
             (RmRequest::Download { application, hash }, Node) => {
-                self.nodes.send_file(application, hash, writer).await
+                self.nodes.send_file(application, |file| file.hash == hash, (0, u64::MAX), writer).await
+            }
+            (RmRequest::DownloadPart { application, offset, bytes }, Node) => {
+                self.nodes
+                    .send_file(application, |file| file.kind == ResourceKind::Pack, (offset, bytes), writer)
+                    .await
             }
             (RmRequest::Output { application, node, incarnation }, Node) => {
                 self.nodes.take_output(application, (node, incarnation), writer, reader).await
@@ -286,7 +303,13 @@ impl ResourceManager {
                     "only the administrator may do that, and this is {who}; use admin.toml"
                 )))
             }
-            (RmRequest::Join { .. } | RmRequest::Download { .. } | RmRequest::Output { .. }, _) => {
+            (
+                RmRequest::Join { .. }
+                | RmRequest::Download { .. }
+                | RmRequest::DownloadPart { .. }
+                | RmRequest::Output { .. },
+                _,
+            ) => {
                 bail!(Denied(format!(
                     "only a node may do that, and this is {who}; use a file from `nmhost node add`"
                 )))

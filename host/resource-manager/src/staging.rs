@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nmhost_common::file_cache::{FileCache, PinnedEntry};
@@ -81,9 +82,9 @@ impl Staging {
         tokio::task::spawn_blocking(move || self.cache.trim(|_| false));
     }
 
-    /// Removes every file that no application uses. It blocks.
-    pub fn evict_unused(&self) {
-        self.cache.trim(|_| true);
+    /// Removes the unused files that `choose` takes, by their user and their idle time. It blocks.
+    pub fn evict(&self, choose: impl Fn(&str, Duration) -> bool) {
+        self.cache.trim_by_age(|(user, _), idle| choose(user, idle));
     }
 
     /// Whether a blob must stay. A file of this term is needed while it is cached, and one of a later term belongs to

@@ -151,6 +151,8 @@ pub enum Event {
     AttemptClosed(NodeId, AttemptId),
     /// A driver outside the cluster ended, or someone killed the application.
     End(ApplicationId, Exit),
+    /// Drops the record of an application, if it has ended.
+    Forget(ApplicationId),
     /// [`Scheduler::next_deadline`] has come.
     Timeout,
 }
@@ -335,6 +337,7 @@ impl Scheduler {
                 return self.handle_master_message(attempt, progress);
             }
             Event::Timeout => return self.handle_timeout(),
+            Event::Forget(id) => return self.forget(id),
             Event::Delivered(containers) => return self.forget_exits(containers),
             Event::NodeJoined(node, registration) => self.node_joined(node, registration),
             Event::NodeReturned(node, registration, ledger) => self.node_returned(node, registration, ledger),

@@ -249,15 +249,20 @@ impl Scheduler {
                 self.save(id);
                 self.actions.push_back(Action::Changed(id));
                 self.history.push_back(id);
-                if self.history.len() > MAX_ENDED_APPLICATIONS
-                    && let Some(oldest) = self.history.pop_front()
-                {
-                    self.applications.remove(&oldest);
-                    self.store(StateChange::Application(oldest, None));
-                    self.actions.push_back(Action::Forget(oldest));
+                if self.history.len() > MAX_ENDED_APPLICATIONS {
+                    self.forget(self.history[0]);
                 }
             }
             _ => {}
+        }
+    }
+
+    pub(crate) fn forget(&mut self, id: ApplicationId) {
+        if let Some(place) = self.history.iter().position(|ended| *ended == id) {
+            self.history.remove(place);
+            self.applications.remove(&id);
+            self.store(StateChange::Application(id, None));
+            self.actions.push_back(Action::Forget(id));
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use nmhost_client::{Client, Console};
 use nmhost_common::paths::shell_word;
@@ -13,7 +14,7 @@ use nmhost_rpc::messages::{
     ApplicationChange, ApplicationStatus, RmRequest, SubmissionSummary, WorkSummary, YARN_APPLICATION_STATES,
 };
 use nmhost_scheduler::{
-    ApplicationReport, AttemptReport, ContainerReport, QueueReport, RequestReport, ResourceSeconds,
+    ApplicationReport, AttemptReport, ContainerReport, QueueReport, RequestReport, ResourceSeconds, Time,
 };
 use nmhost_web::page_url;
 use serde::Serialize;
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::ClusterOption;
 use super::containers;
-use super::filter::WordFilter;
+use super::filter::{WordFilter, past_time};
 use super::help::example;
 use super::listing::{ListOptions, counted, facts, moment, shown, span, table};
 use super::outcome::{of_application, say};
@@ -63,8 +64,22 @@ pub enum Command {
         cluster: ClusterOption,
     },
     /// End applications, and wait until nothing of them runs
-    #[command(after_help = example("nmhost app kill application_1700000000000_0001"))]
+    #[command(after_help = example("nmhost app kill application_1700000000000_0001\nnmhost app kill --tags pipeline-812"))]
     Kill {
+        #[arg(value_name = "ID", required_unless_present = "tags")]
+        ids: Vec<ApplicationId>,
+        /// Your unfinished applications with any of these tags, separated by commas
+        #[arg(long, alias = "tag", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+        tags: Vec<String>,
+        /// With --tags: this user's, in place of yours
+        #[arg(long, value_name = "NAME", requires = "tags")]
+        user: Option<String>,
+        #[command(flatten)]
+        cluster: ClusterOption,
+    },
+    /// Remove applications that have ended, with their logs and staged files
+    #[command(after_help = example("nmhost app purge application_1700000000000_0001"))]
+    Purge {
         #[arg(value_name = "ID", required = true)]
         ids: Vec<ApplicationId>,
         #[command(flatten)]
@@ -93,6 +108,9 @@ pub struct Filter {
     /// Only those in this queue, or beneath it
     #[arg(long, value_name = "NAME")]
     queue: Option<String>,
+    /// Only those that still ran at this time or later: a duration ago, such as 2h, or a date or time in UTC
+    #[arg(long, value_name = "WHEN", value_parser = past_time)]
+    since: Option<Time>,
 }
 
 #[derive(Args)]
@@ -155,7 +173,14 @@ impl Command {
             }
             Self::Wait { id, cluster } => wait(id, &cluster).await,
             Self::Update { id, changes, cluster } => changes.apply(id, &cluster).await,
-            Self::Kill { ids, cluster } => kill(&ids, &cluster).await,
+            Self::Kill { mut ids, tags, user, cluster } => {
+                let client = cluster.connect().await?;
+                if !tags.is_empty() {
+                    ids.extend(tagged(&client, &tags, user).await?);
+                }
+                for_each(client, ids, kill).await
+            }
+            Self::Purge { ids, cluster } => for_each(cluster.connect().await?, ids, purge).await,
         }
     }
 }
@@ -173,6 +198,7 @@ impl Filter {
                 && self.types.as_ref().is_none_or(|types| types.admits(&report.kind))
                 && self.tags.as_ref().is_none_or(|tags| tags.admits_any(&report.tags))
                 && self.user.as_ref().is_none_or(|user| *user == report.user)
+                && self.since.zip(report.finished_at).is_none_or(|(since, end)| end >= since)
         });
         Ok(reports.into_iter().map(|report| Listed::new(report, client)).collect())
     }
@@ -191,18 +217,42 @@ impl Changes {
     }
 }
 
-/// Kills the applications. A failure to kill one does not stop the others from being killed.
-async fn kill(ids: &[ApplicationId], cluster: &ClusterOption) -> Result<()> {
-    let (client, mut failure) = (cluster.connect().await?, None);
+async fn tagged(client: &Client, tags: &[String], user: Option<String>) -> Result<Vec<ApplicationId>> {
+    let user = user.map_or_else(|| client.file.credentials.identity().map(|it| it.name), Ok)?;
+    let is_wanted =
+        |tag: &String| tags.iter().any(|wanted| wanted.trim().to_uppercase() == tag.to_uppercase());
+    let mut reports: Vec<ApplicationReport> = client.ask(&RmRequest::Applications).await?;
+    reports.retain(|it| it.user == user && it.finished_at.is_none() && it.tags.iter().any(is_wanted));
+    if reports.is_empty() {
+        say(&format!("{user} has no unfinished application with such a tag"));
+    }
+    Ok(reports.iter().map(|report| report.id).collect())
+}
+
+/// A failure with one application does not stop the others.
+async fn for_each(
+    client: Client,
+    ids: Vec<ApplicationId>,
+    act: impl AsyncFn(&Client, ApplicationId) -> Result<String>,
+) -> Result<()> {
+    let mut failure = None;
     for id in ids {
-        match client.ask::<(ApplicationReport, bool)>(&RmRequest::Kill(*id)).await {
-            Ok((_, true)) => say(&format!("{id} is killed")),
-            Ok((report, false)) => say(&format!("{id} had already ended: {}", report.final_status)),
+        match act(&client, id).await {
+            Ok(outcome) => say(&format!("{id} {outcome}")),
             Err(error) => failure.replace(error).into_iter().for_each(|earlier| say(&format!("{earlier:#}"))),
         }
     }
     client.close().await;
     failure.map_or(Ok(()), Err)
+}
+
+async fn kill(client: &Client, id: ApplicationId) -> Result<String> {
+    let (report, was_running): (ApplicationReport, bool) = client.ask(&RmRequest::Kill(id)).await?;
+    Ok(if was_running { "is killed".into() } else { format!("had already ended: {}", report.final_status) })
+}
+
+async fn purge(client: &Client, id: ApplicationId) -> Result<String> {
+    client.ask(&RmRequest::Purge(id)).await.map(|()| "is purged".into())
 }
 
 async fn wait(id: ApplicationId, cluster: &ClusterOption) -> Result<()> {

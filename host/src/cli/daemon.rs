@@ -18,7 +18,8 @@ use nmhost_node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
 use nmhost_protocol::Resources;
 use nmhost_protocol::units::Size;
 use nmhost_resource_manager::{
-    ADMIN_FILE, EtcdOptions, QueueFile, ResourceManager, ResourceManagerConfig, Standbys, WebConfig,
+    ADMIN_FILE, EtcdOptions, QueueFile, ResourceManager, ResourceManagerConfig, Retention, Standbys,
+    WebConfig,
 };
 use nmhost_rpc::auth::{ClusterFile, Identity, Role, check_name};
 use nmhost_rpc::net::{Advertised, BindAddress};
@@ -30,7 +31,7 @@ use super::logging::LogOptions;
 use super::machine;
 use super::outcome::{bad_options, say};
 use super::ui::link_for_stderr;
-use super::values::{address, duration, size};
+use super::values::{address, duration, size, time_limit};
 use crate::BUILTINS;
 
 #[derive(Args)]
@@ -74,6 +75,12 @@ pub struct RmOptions {
         hide_possible_values = true
     )]
     open_exports: bool,
+    /// Forget an application and its logs so long after its end [default: keep the latest 1000]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
+    keep_logs: Option<Duration>,
+    /// Remove an unused module or file so long after it was last submitted [default: keep 4 GiB of them]
+    #[arg(long, value_name = "DURATION", value_parser = time_limit)]
+    keep_staged: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -93,7 +100,7 @@ pub struct StandbyOptions {
 #[command(next_help_heading = "Node")]
 pub struct NodeOptions {
     /// Join the cluster of this file from `nmhost node add`
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web_cert", "queues", "open_exports"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "web_cert", "queues", "open_exports", "keep_logs", "keep_staged"])]
     join: Option<PathBuf>,
     /// How many nodes to run in this process
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
@@ -177,6 +184,7 @@ pub async fn serve(
                 open_exports: rm.open_exports,
                 revocations_dir: dirs::state_dir().map(|home| home.join("nmhost-revocations")),
                 standbys,
+                retention: Retention { logs: rm.keep_logs, staged_files: rm.keep_staged },
             };
             let Some((started, listener)) =
                 stop.run_until_cancelled(ResourceManager::start(config)).await.transpose()?

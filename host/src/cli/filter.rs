@@ -1,6 +1,21 @@
 //! Options that narrow a listing.
 
-use anyhow::{Result, ensure};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use nmhost_scheduler::Time;
+
+/// A duration before now, or a date or a time in UTC.
+pub fn past_time(text: &str) -> Result<Time> {
+    let moment = ["", ":00", "T00:00:00"]
+        .iter()
+        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok());
+    let moment = moment.or_else(|| SystemTime::now().checked_sub(super::values::duration(text).ok()?));
+    let moment = moment.context(
+        "give a duration such as 2h or 7d, or a time in UTC such as 2031-05-17 or 2031-05-17T09:30",
+    )?;
+    Ok(moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO).as_millis() as Time)
+}
 
 /// Words separated by commas, in any case. `ALL`, or none, admits everything.
 #[derive(Clone, Default)]

@@ -22,6 +22,7 @@ mod signals;
 mod sql;
 mod subject;
 mod ui;
+mod usage;
 mod yarn;
 
 use std::process::ExitCode;
@@ -103,10 +104,13 @@ enum Command {
     #[command(after_help = run::EXAMPLES_HELP)]
     Example(run::Example),
     /// Run any WASI program in many containers
-    #[command(after_help = example("nmhost shell --num-containers 100 --files model.bin program.wasm --fast"))]
+    #[command(after_help = example(
+        "nmhost shell --num-containers 100 --files model.bin program.wasm --fast\n\
+         nmhost shell --each list.txt --transfer --fetch out --joblog log.jsonl tool.wasm {} out/{/.}.json"
+    ))]
     #[command(mut_args(hide_if_for_jobs))]
     Shell(run::Shell),
-    /// List, inspect, wait for and kill applications
+    /// List, inspect, wait for, kill and purge applications
     #[command(subcommand, alias = "application")]
     #[command(after_help = example("nmhost app list\nnmhost application -list -appStates ALL"))]
     App(applications::Command),
@@ -126,6 +130,9 @@ enum Command {
     /// Print a link that signs you in to the web UI
     #[command(after_help = example("nmhost ui application_1700000000000_0001"))]
     Ui(ui::Options),
+    /// Add up core-hours and memory-hours: yours, or for the administrator everyone's
+    #[command(after_help = example("nmhost usage --by tag --since 7d"))]
+    Usage(usage::Options),
     /// List, inspect and reload queues
     #[command(subcommand, after_help = example("nmhost queue list\nnmhost queue -status default"))]
     Queue(queues::Command),
@@ -200,6 +207,7 @@ async fn execute(Arguments { command, sandbox }: Arguments, sql_module: Option<&
         Some(Command::Completions { shell }) => help::print_completions(shell),
         Some(Command::Logs(options)) => options.run().await,
         Some(Command::Ui(options)) => options.run(),
+        Some(Command::Usage(options)) => options.run().await,
         Some(Command::Queue(command)) => command.run().await,
         Some(Command::Node(command)) => command.run().await,
         Some(Command::User(command)) => command.run().await,

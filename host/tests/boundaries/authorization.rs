@@ -164,6 +164,8 @@ async fn each_request_is_checked_against_the_role() {
         ),
         (&ann, RmRequest::Download { application, hash: blake3::hash(b"").into() }, "only a node"),
         (&admin, RmRequest::Output { application, node: NodeId::new("a:1"), incarnation: 0 }, "only a node"),
+        (&ann, RmRequest::DownloadPart { application, offset: 0, bytes: 1 }, "only a node"),
+        (&node, RmRequest::Purge(application), "only users"),
         (&node, RmRequest::Applications, "only users"),
         (&node, RmRequest::Kill(application), "only users"),
     ];

@@ -23,7 +23,10 @@ pub struct Namespace {
 struct Mount {
     /// The mount point, as the names of an absolute path.
     at: Vec<String>,
-    dir: Arc<Dir>,
+    /// `None` for the sandbox's `/tmp`.
+    dir: Option<Arc<Dir>>,
+    /// The entry of `dir` that is shown, in place of all of it.
+    entry: Option<&'static str>,
     filter: PrivateFilter,
     writable: bool,
 }
@@ -51,6 +54,11 @@ pub struct AmbiguousPath {
 }
 
 impl Namespace {
+    /// The name that [`Self::file`] looks for.
+    pub const FILE: &str = "file";
+    /// The folder in the sandbox's `/tmp` that [`Self::fetched_folder`] shows.
+    pub const FETCHED: &str = ".nmhost-fetch";
+
     /// `cwd` is the absolute path that relative grants, and a guest's relative paths, start from.
     pub fn new(cwd: &str) -> Self {
         let cwd = GuestPath::default().follow(cwd).names().map(str::to_owned).collect();
@@ -64,19 +72,48 @@ impl Namespace {
 
     /// Shows `dir` read-only in the working directory, as `name`.
     pub fn archive(&mut self, name: &str, dir: impl Into<Arc<Dir>>) {
-        self.mount(name, dir.into(), PrivateFilter::default(), false);
+        self.mount(name, Some(dir.into()), None, false);
+    }
+
+    /// Shows the file [`Self::FILE`] of `dir` read-only at a path, over any granted there.
+    pub fn file(&mut self, path: &str, dir: Dir) {
+        self.mount(path, Some(dir.into()), Some(Self::FILE), false);
+    }
+
+    /// Shows a folder of the sandbox's own at a path. It lies in `/tmp`, so that it has the same limits.
+    pub fn fetched_folder(&mut self, path: &str) {
+        self.mount(path, None, Some(Self::FETCHED), true);
+    }
+
+    pub fn has_fetched_folder(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.dir.is_none())
+    }
+
+    /// Whether this one of a folder's [`Self::children`] was added by [`Self::file`].
+    pub fn is_file(&self, folder: &GuestPath, name: &str) -> bool {
+        let path = folder.follow(name);
+        let places = [self.absolute(&path), path.names().collect()];
+        self.mounts
+            .iter()
+            .any(|mount| mount.entry == Some(Self::FILE) && places.iter().any(|it| mount.at == *it))
     }
 
     /// Shows `dir` at a path, relative or absolute. A path granted twice is writable if either is.
     pub fn grant(&mut self, path: &str, dir: impl Into<Arc<Dir>>, writable: bool) {
         let dir = dir.into();
         let filter = PrivateFilter::of_grant(&dir);
-        self.mount(path, dir, filter, writable);
+        self.mount(path, Some(dir), None, writable).filter = filter;
     }
 
-    fn mount(&mut self, path: &str, dir: Arc<Dir>, filter: PrivateFilter, writable: bool) {
+    fn mount(
+        &mut self,
+        path: &str,
+        dir: Option<Arc<Dir>>,
+        entry: Option<&'static str>,
+        writable: bool,
+    ) -> &mut Mount {
         let at = self.absolute(&GuestPath::default().follow(path)).into_iter().map(str::to_owned).collect();
-        self.mounts.push(Mount { at, dir, filter, writable });
+        self.mounts.push_mut(Mount { at, dir, entry, filter: PrivateFilter::default(), writable })
     }
 
     /// Resolves a path that has not come through WASI, and so is known to be relative or absolute. The result is never
@@ -158,8 +195,12 @@ impl Namespace {
     fn innermost(&self, names: &[&str]) -> Option<PathCandidate> {
         let covers = |mount: &&Mount| beneath(&mount.at, names).is_some();
         let mount = self.mounts.iter().filter(covers).max_by_key(|mount| (mount.at.len(), mount.writable))?;
-        let candidate = PathCandidate::new(Some(&mount.dir), &names[mount.at.len()..], mount.writable);
-        Some(PathCandidate { filter: mount.filter.clone(), ..candidate })
+        let rest = &names[mount.at.len()..];
+        let candidate = match mount.entry {
+            Some(entry) => PathCandidate::new(mount.dir.as_ref(), &[&[entry], rest].concat(), mount.writable),
+            None => PathCandidate::new(mount.dir.as_ref(), rest, mount.writable),
+        };
+        Some(PathCandidate { filter: mount.filter.clone(), depth: rest.len(), ..candidate })
     }
 
     /// The grant, the localized file and the part of `/tmp` that lie at an absolute path, the topmost first.

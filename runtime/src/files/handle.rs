@@ -67,7 +67,7 @@ impl OpenFile {
     }
 
     pub fn set_len(&self, len: u64) -> Result {
-        require(self.writable, Errno::BADF)?;
+        require(self.writable, Errno::INVAL)?;
         let Some(length) = &self.length else { return Ok(self.file.set_len(len)?) };
         let mut length = length.lock();
         let most = length.amount().max(len);
@@ -99,13 +99,16 @@ pub(crate) enum TimeUpdate {
 }
 
 pub(super) fn set_times(file: &File, accessed: TimeUpdate, modified: TimeUpdate) -> Result {
+    Ok(rustix::fs::futimens(file, &timestamps(accessed, modified))?)
+}
+
+pub(super) fn timestamps(accessed: TimeUpdate, modified: TimeUpdate) -> Timestamps {
     let spec = |time| match time {
         TimeUpdate::Keep => Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
         TimeUpdate::Now => Timespec { tv_sec: 0, tv_nsec: UTIME_NOW },
         TimeUpdate::Nanos(nanos) => Timespec { tv_sec: (nanos / NANOS) as _, tv_nsec: (nanos % NANOS) as _ },
     };
-    let times = Timestamps { last_access: spec(accessed), last_modification: spec(modified) };
-    Ok(rustix::fs::futimens(file, &times)?)
+    Timestamps { last_access: spec(accessed), last_modification: spec(modified) }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

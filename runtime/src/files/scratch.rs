@@ -18,6 +18,8 @@ pub(super) type LengthCharge = Arc<Mutex<Charge>>;
 
 pub(super) struct Scratch {
     path: PathBuf,
+    /// A folder that it has from the start.
+    inner: Option<&'static str>,
     dir: Option<(Arc<Dir>, Charge)>,
     bytes: Arc<Meter>,
     /// The charge for each file, by inode.
@@ -26,8 +28,8 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    pub fn new(path: PathBuf, bytes: Arc<Meter>, tokio: Handle) -> Self {
-        Self { path, dir: None, bytes, lengths: HashMap::new(), tokio }
+    pub fn new(path: PathBuf, inner: Option<&'static str>, bytes: Arc<Meter>, tokio: Handle) -> Self {
+        Self { path, inner, dir: None, bytes, lengths: HashMap::new(), tokio }
     }
 
     pub fn existing(&self) -> Option<&Dir> {
@@ -39,7 +41,7 @@ impl Scratch {
             return Ok(dir.clone());
         }
         let descriptor = DESCRIPTORS.take(1)?;
-        std::fs::create_dir_all(&self.path)?;
+        std::fs::create_dir_all(self.path.join(self.inner.unwrap_or_default()))?;
         let dir = Dir::open_ambient_dir(&self.path, cap_std::ambient_authority())?;
         Ok(self.dir.insert((Arc::new(dir), descriptor)).0.clone())
     }

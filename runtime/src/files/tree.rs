@@ -4,16 +4,16 @@ use std::ffi::OsStr;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 use parking_lot::{Mutex, MutexGuard};
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, FileType};
 
 use super::Intent;
-use super::handle::set_times;
+use super::handle::{set_times, timestamps};
 use super::host_path::HostPath;
 use super::scratch::Scratch;
 use super::{
@@ -23,6 +23,8 @@ use super::{
 use crate::kernel::DESCRIPTORS;
 use crate::limits::{Charge, CreationRate, Meter};
 use crate::{SandboxLimit, SandboxLimits};
+
+const MAX_LINKS: u32 = 8;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OpenRequest {
@@ -97,7 +99,8 @@ impl FileTree {
     ) -> Self {
         let bytes = Meter::new(SandboxLimit::ScratchBytes, limits.scratch_bytes);
         let files = Meter::new(SandboxLimit::Files, limits.files);
-        let scratch = Scratch::new(scratch, bytes, tokio);
+        let scratch =
+            Scratch::new(scratch, namespace.has_fetched_folder().then_some(Namespace::FETCHED), bytes, tokio);
         let usage = Mutex::new(ScratchUsage { scratch, entries: files.empty_charge() });
         let handles = Meter::new(SandboxLimit::Handles, limits.handles);
         Self::over(Arc::new(SharedFiles { namespace, usage, memory, handles, max_files: limits.files }))
@@ -184,13 +187,19 @@ impl FileTree {
     }
 
     pub fn open(&mut self, path: &GuestPath, how: OpenRequest) -> Result<Handle> {
+        self.open_through_links(path, how, MAX_LINKS)
+    }
+
+    fn open_through_links(&mut self, path: &GuestPath, how: OpenRequest, links_left: u32) -> Result<Handle> {
         require(!(how.folder && (how.create || how.truncate)), Errno::INVAL)?;
+        require(!(how.create && path.slash), Errno::ISDIR)?;
         let handle = self.shared.handles.charge(1)?;
         let folder = |handle| Ok(Handle::Folder(Folder { path: path.clone(), _handle: Some(handle) }));
         if how.folder {
             let kind = self.stat(path, how.follow)?.kind;
             require(kind != FileKind::Link, Errno::LOOP)?;
             require(kind == FileKind::Folder, Errno::NOTDIR)?;
+            require(!how.write, Errno::ISDIR)?;
             return folder(handle);
         }
         let process_handle = DESCRIPTORS.take(1).map_err(|_| Errno::NFILE)?;
@@ -220,6 +229,13 @@ impl FileTree {
             _ if is_missing(&opened) && !write && self.shared.leads_to_a_grant(path) => {
                 return folder(handle);
             }
+            // A file is created where a dangling link points, by a second call so that it is metered.
+            _ if is_missing(&opened) && how.create && how.follow && links_left > 0 => {
+                drop((handle, process_handle));
+                let target = self.read_link(path).ok().and_then(|target| String::from_utf8(target).ok());
+                let target = path.follow("..").join(&target.ok_or(Errno::NOENT)?)?;
+                return self.open_through_links(&target, how, links_left - 1);
+            }
             Err(error) => return Err(error),
         };
         let _handles = [handle, process_handle];
@@ -236,7 +252,11 @@ impl FileTree {
         for name in self.shared.namespace.children(path) {
             listing.push(DirEntry {
                 name: name.into(),
-                kind: FileKind::Folder,
+                kind: if self.shared.namespace.is_file(path, name) {
+                    FileKind::File
+                } else {
+                    FileKind::Folder
+                },
                 inode: synthetic_inode(name),
             })?;
         }
@@ -275,7 +295,20 @@ impl FileTree {
     ) -> Result {
         self.at(path, Intent::Change, |_, place| {
             require(place.writable, Errno::ROFS)?;
-            set_times(&place.open(OpenOptions::new().read(true), follow)?, accessed, modified)
+            if follow || !place.metadata(false)?.is_symlink() {
+                return set_times(&place.open(OpenOptions::new().read(true), follow)?, accessed, modified);
+            }
+            // A link cannot be opened.
+            let (Some(parent), Some(name)) = (place.path.parent(), place.path.file_name()) else {
+                return Err(Errno::INVAL.into());
+            };
+            let parent = place.dir.open_dir(Path::new(".").join(parent))?;
+            Ok(rustix::fs::utimensat(
+                parent,
+                name,
+                &timestamps(accessed, modified),
+                AtFlags::SYMLINK_NOFOLLOW,
+            )?)
         })
     }
 
@@ -300,6 +333,7 @@ impl FileTree {
 
     pub fn hard_link(&mut self, from: &GuestPath, to: &GuestPath) -> Result {
         self.between(from, to, |meters, from, to| {
+            from.dir.symlink_metadata(&from.path)?;
             meters.make(&to, || from.dir.hard_link(&from.path, &to.dir, &to.path))
         })
     }

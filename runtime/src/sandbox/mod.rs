@@ -97,6 +97,20 @@ impl Sandbox {
         }))
     }
 
+    /// A sandbox with its own output, which shares this one's limits, CPU, files and variables.
+    pub fn with_output(&self, output: Arc<dyn Output>) -> Self {
+        let SandboxResources { limits, memory, share, tree, env, .. } = &*self.0.resources;
+        let (memory, share, env) = (memory.clone(), share.clone(), env.clone());
+        let resources =
+            Arc::new(SandboxResources { limits: *limits, memory, share, tree: tree.view(), env, output });
+        Self(Arc::new(Container {
+            resources,
+            profiler: OnceLock::new(),
+            cores: 1,
+            spare_heaps: Mutex::default(),
+        }))
+    }
+
     /// Samples the core modules that run here from now on, which must all be the profiler's program.
     pub fn sample_into(&self, profiler: Profiler) {
         self.0.profiler.get_or_init(|| profiler);

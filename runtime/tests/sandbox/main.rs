@@ -3,6 +3,7 @@
 mod arbitrary;
 mod compiling;
 mod files;
+mod like_wasmtime;
 mod limits;
 mod ordinary_rust;
 mod running;

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files, partitions, recovery, sharing, shuffle, sql
+from . import data, files, partitions, programs, recovery, sharing, shuffle, sql
 from .bench import Bench, Checked, find, job_options
 from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
@@ -201,6 +201,8 @@ ROWS = {
     "tpch": Row(sql.tpch),
     "pyspark": Row(sql.pyspark),
     "containers": Row(containers),
+    "sweep": Row(programs.sweep),
+    "pipe": Row(programs.pipe),
     "sleepers": Row(sleepers),
     "scheduler": Row(sharing.scheduler),
     "tenants": Row(sharing.tenants),

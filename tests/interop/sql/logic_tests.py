@@ -23,6 +23,11 @@ from engine import DATA, ENVIRONMENT, NMHOST
 PACKAGE, VERSION = "datafusion-sqllogictest", "55.2.0"
 SECONDS_FOR_A_FILE = 240
 # What these give may differ between two runs.
+# Our planner lacks DataFusion's clock and its registry of functions, and a shuffle carries no nested
+# dictionary. A constant that fails is an error even over no rows, as in Spark.
+ONLY_DATAFUSIONS = re.compile(
+    r"on a simplified \w+\(\)|dictionary-of-dictionary|no UDAF named|CreateMemoryTable|APPROX_MEDIAN|\(3/0\)"
+)
 UNSTABLE = re.compile(r"\b(random|rand|uuid|now|current_time\w*|approx_\w+|shuffle)\s*\(", re.IGNORECASE)
 DEPENDS_ON_ORDER = re.compile(
     r"\b(limit|offset|distinct on|array_agg|string_agg|(first|last|nth|any)_value|over)\b", re.IGNORECASE
@@ -70,7 +75,11 @@ def rounded(rows: Rows) -> Rows:
 
 def verdict(sql: str, alone: Rows, forked: dict[str, Rows], keys: list[Rows] | None) -> str:
     if "Ok" not in forked:
-        return "FAILS in forks"
+        return (
+            "refused, and not in Spark's dialect"
+            if ONLY_DATAFUSIONS.search(str(forked) + sql)
+            else "FAILS in forks"
+        )
     one, other = rounded(alone), rounded(forked["Ok"])
     if one == other:
         return "same"
@@ -105,7 +114,7 @@ def replay(job: Path, name: str, todo: list[tuple[bool, str]]) -> Iterator[str]:
         ]
         for event in (event for event in events if "ended" in event):
             found = verdict(sql := todo[event["ended"]][1], event["alone"], event["forked"], event["keys"])
-            if not found.startswith(("same", "unstable")):
+            if not found.startswith(("same", "unstable", "refused")):
                 print(f"{name}: {found}: {' '.join(sql.split())[:400]}")
                 print(
                     f"    alone:  {str(event['alone'])[:300]}\n    forked: {str(event['forked'])[:300]}",

@@ -2,6 +2,7 @@
 //!
 //! A block with a `main` is a sample by itself, named after its page. Any other replaces the line of
 //! `frames.rs` that quotes it. One that starts with `// tests/` starts processes, and `tests/install` runs it.
+//! One that makes a `SparkSession` would build DataFusion again, so `tests/interop/sql/job` has its calls instead.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -26,7 +27,8 @@ fn main() {
             code += &format!("mod {name}_{number} {{\n{run}\n{block}}}\n");
             programs += &format!("(\"{name}_{number}\", {name}_{number}::run),");
         }
-        for block in fragments.into_iter().filter(|block| !block.starts_with("// tests/")) {
+        let is_ours = |block: &&str| !block.starts_with("// tests/") && !block.contains("SparkSession::");
+        for block in fragments.into_iter().filter(is_ours) {
             let quote = quotes.iter().find(|quote| block.contains(*quote));
             let quote =
                 quote.unwrap_or_else(|| panic!("frames.rs needs a frame for this, of {page:?}:\n{block}"));

@@ -188,6 +188,9 @@ impl Guest {
                 let stream = state.storage.outputs.stage(&output)?;
                 return self.open(&mut state, stream);
             }
+            Call::Pipe { .. } => {
+                return Err(HostError::new(ErrorKind::Denied, "pipe runs only in the sandbox"));
+            }
             Call::Begin(operation) => {
                 let attempt = cluster.describe(&state, me).attempt;
                 let (answer, operation) =

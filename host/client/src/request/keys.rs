@@ -91,6 +91,8 @@ const KNOWN: &[(Kind, &[&str])] = &[
             WAIT[0],
             WAIT[1],
             key::PROFILER,
+            key::SHELL_TAG,
+            key::SHELL_HALT,
         ],
     ),
     (

@@ -104,6 +104,12 @@ pub struct ShellOptions {
     /// How often one that fails is run again [default: 0]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
+    /// Start each line of output with the container's input, or else its YARN_SHELL_ID, and a tab
+    #[arg(long)]
+    tag: bool,
+    /// Start no more containers once one has failed
+    #[arg(long)]
+    halt_on_failure: bool,
 }
 
 /// Hides an option that is only for jobs. `nmhost shell` accepts those because it shares its settings with jobs.
@@ -149,6 +155,8 @@ impl ShellOptions {
             (settings::SHELL_MEMORY, self.container_memory.map(|bytes| format!("{bytes}b"))),
             (settings::SHELL_CORES, self.container_cores.map(|count| count.to_string())),
             (settings::SHELL_RETRIES, self.retries.map(|count| count.to_string())),
+            (settings::SHELL_TAG, self.tag.then(|| "true".into())),
+            (settings::SHELL_HALT, self.halt_on_failure.then(|| "true".into())),
             ("spark.limit.time", self.container_timeout.map(|time| format!("{}ms", time.as_millis()))),
         ];
         let mut configuration = inputs.configuration(&self.run, given)?;

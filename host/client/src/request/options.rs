@@ -76,6 +76,9 @@ pub struct RunOptions {
     /// Print the settings that the application gets
     #[arg(long, short)]
     pub verbose: bool,
+    /// Print only the application's own output, and errors
+    #[arg(long, short, conflicts_with = "verbose")]
+    pub quiet: bool,
     /// Grant a folder, to read
     #[arg(long, value_name = "PATH[::GUEST]")]
     dir: Vec<OsString>,

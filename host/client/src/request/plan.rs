@@ -1,5 +1,7 @@
 //! Turns options into the submission that is sent to the cluster.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use nmhost_common::limits::LimitOption;
 use nmhost_protocol::settings::{self, Settings};
@@ -11,6 +13,7 @@ use super::options::RunOptions;
 use super::placement::Placement;
 use super::sizes::ContainerSizes;
 use super::{PlanInputs, keys, scheduling};
+use crate::deliveries::Deliveries;
 use crate::package::{BuiltinModules, Module, Package, PackagedFile};
 use crate::stdin::choose_stdin;
 
@@ -29,15 +32,18 @@ pub struct SubmissionPlan {
     pub placement: Placement,
     program: ApplicationKind,
     builtins: &'static BuiltinModules,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
     pub args: Vec<String>,
     env: Vec<(String, String)>,
-    files: Vec<PackagedFile>,
+    pub(crate) files: Vec<PackagedFile>,
     pub(super) folders: Vec<FolderGrant>,
-    working_directory: String,
+    pub(crate) working_directory: String,
+    pub(crate) fetch: Option<String>,
+    pub(crate) deliveries: Arc<Deliveries>,
     submission: Submission,
     warnings: Vec<String>,
     verbose: bool,
+    pub is_quiet: bool,
     attached: bool,
 }
 
@@ -82,6 +88,8 @@ impl SubmissionPlan {
             env,
             folders: options.folders(*machine, &working_directory)?,
             working_directory,
+            fetch: None,
+            deliveries: Arc::default(),
             submission: Submission {
                 lifetime: options.timeout.map(|time| time.as_millis() as u64),
                 key: options.key.clone(),
@@ -89,6 +97,7 @@ impl SubmissionPlan {
             },
             warnings,
             verbose: options.verbose,
+            is_quiet: options.quiet,
             attached: !(options.detach || leaves && in_cluster_mode),
         })
     }
@@ -147,11 +156,12 @@ impl SubmissionPlan {
             // The driver reads stdin in this process.
             MasterKind::ClientJob => Stdin::Empty,
             _ => {
-                let runs_alone = settings.get(settings::SHELL_CONTAINERS).is_none_or(|count| count == "1");
+                let runs_alone = settings.get(settings::SHELL_CONTAINERS).is_none_or(|count| count == "1")
+                    && settings.get(settings::SHELL_EACH).is_none();
                 choose_stdin(placement == Placement::Cluster { driver_on_node: true }, runs_alone)
             }
         };
-        let package = Package::new(module.packed, files, |module, resources| ApplicationSpec {
+        let mut package = Package::new(module.packed, files, |module, resources| ApplicationSpec {
             submission,
             kind,
             module,
@@ -164,7 +174,9 @@ impl SubmissionPlan {
             attached: self.attached,
             local: matches!(placement, Placement::Local { .. }),
             stdin,
+            fetch: self.fetch,
         })?;
+        package.deliveries = self.deliveries;
         Ok((package, warnings))
     }
 }

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use super::event_queue::{FIRST_FORK_HANDLE, HandleTarget};
 use super::exits::CrashReport;
 use super::forks::ForkWorkers;
+use super::pipe::Pipe;
 use super::streams::{OpenStream, OpenStreams, not_open};
 use super::{Instance, InstanceKind};
 use crate::blocks::{BlockReader, BlockStore};
@@ -227,7 +228,16 @@ impl Calls {
             Call::Stage { output, name } => {
                 check_path(&output.path)?;
                 self.staged.add(Instant::now())?;
-                OpenStream::Staged(attempt.storage.stage(output, &name, &instance.buffers).await?)
+                match attempt.fetch.as_ref().filter(|fetch| fetch.within(&output.path).is_some()) {
+                    Some(fetch) => OpenStream::Fetched(fetch.create(instance.container).await),
+                    None => {
+                        OpenStream::Staged(attempt.storage.stage(output, &name, &instance.buffers).await?)
+                    }
+                }
+            }
+            Call::Pipe { program, args } if matches!(self.caller, CallerKind::Fork { .. }) => {
+                check_path(&program)?;
+                OpenStream::Pipe(Box::new(Pipe::start(instance, program, args).await?))
             }
             Call::Finish(handle) => return self.finish(handle).await,
             Call::DropBlocks(blocks) => return self.drop_blocks(blocks).map(|()| Reply::Done),
@@ -272,6 +282,7 @@ impl Calls {
     async fn finish(&mut self, handle: Handle) -> Result<Reply, CallError> {
         match (self.streams.remove(handle), &self.instance.attempt.node) {
             (Some(OpenStream::Staged(writer)), _) => Ok(Reply::Staged(writer.finish().await?)),
+            (Some(OpenStream::Fetched(file)), _) => Ok(Reply::Staged(file.finish().await?)),
             (Some(OpenStream::NewBlock(writer)), Some(node)) => {
                 let id = BlockId(node.clone(), writer.number);
                 let (bytes, checksum) = writer.finish()?;
@@ -333,6 +344,20 @@ fn begin(
     let (handle, master) =
         (instance.event_queue.link(HandleTarget::Operation, instance.handles.take(1)?)?, instance.clone());
     let done = move |answer| master.event_queue.post(Event::Done { operation: handle, answer }, 0, held);
+    if let Some(folder) = instance.attempt.fetch.as_ref().and_then(|fetch| fetch.output_of(&operation)) {
+        let (attempt, container) = (instance.attempt.clone(), instance.container);
+        instance.attempt.spawn(async move {
+            done(
+                attempt
+                    .fetch
+                    .as_ref()
+                    .expect("it has the output")
+                    .perform(container, folder, operation)
+                    .await,
+            )
+        });
+        return Ok(handle);
+    }
     let Operation::CopyBlock { block, to } = operation else {
         instance.attempt.storage.begin(operation, done);
         return Ok(handle);

@@ -1,5 +1,6 @@
 //! Creates and runs one guest instance.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,9 @@ use nmhost_common::limits::{
 use nmhost_protocol::abi::{Event, InstanceInfo};
 use nmhost_protocol::master::ToResourceManager;
 use nmhost_protocol::settings::{CLASS, Settings};
-use nmhost_protocol::{ContainerId, Exit, Resources};
-use nmhost_runtime::{Output, Profiler, Program, Sandbox, SandboxConfig, StartOptions};
+use nmhost_protocol::{Cause, ContainerId, Exit, Resources};
+use nmhost_rpc::messages::{Fetched, MasterKind};
+use nmhost_runtime::{Namespace, Output, Profiler, Program, Sandbox, SandboxConfig, StartOptions};
 use parking_lot::Mutex;
 use tokio::io::AsyncRead;
 
@@ -61,6 +63,8 @@ pub struct Instance {
     pub(super) channels: Arc<Quota>,
     pub(super) handles: Arc<Quota>,
     rate: Mutex<MessageRateLimiter>,
+    /// If it can write beneath `--fetch`: its `/tmp`, and its name as a writer.
+    fetched: Option<(PathBuf, String)>,
 }
 
 impl Instance {
@@ -71,16 +75,31 @@ impl Instance {
         container: Option<ContainerId>,
         resources: Resources,
         own_env: Vec<(String, String)>,
+        mut namespace: Namespace,
         output: Arc<dyn Output>,
     ) -> Arc<Self> {
         let limits = &attempt.limits;
         let mut env: std::collections::BTreeMap<_, _> =
             attempt.context.spec.env.iter().cloned().chain(own_env).collect();
         env.extend(container.map(|container| ("CONTAINER_ID".into(), container.to_string())));
-        let scratch = match (&part, container) {
+        let scratch: String = match (&part, container) {
             (InstanceKind::Driver, _) | (_, None) => "tmp-driver".into(),
             (_, Some(container)) => format!("tmp-{}-{}", container.epoch, container.number),
         };
+        let scratch = attempt.dir.path().join(scratch);
+        // An executor's tasks share its files, so a failed one's could not be told from the others'.
+        let writer = match (&part, attempt.context.spec.kind, env.get("YARN_SHELL_ID")) {
+            (InstanceKind::Driver, ..) => Some("the driver".into()),
+            (InstanceKind::Worker, MasterKind::Framework, Some(id)) => {
+                Some(Fetched::shell_writer(&id[..id.floor_char_boundary(64)]))
+            }
+            (InstanceKind::Worker, MasterKind::Framework, None) => container.map(|it| it.to_string()),
+            _ => None,
+        };
+        let fetched = attempt.fetch.as_ref().zip(writer).map(|(fetch, writer)| {
+            namespace.fetched_folder(&fetch.path);
+            (scratch.clone(), writer)
+        });
         let config = SandboxConfig {
             limits: nmhost_runtime::SandboxLimits {
                 memory: resources.memory,
@@ -89,8 +108,8 @@ impl Instance {
                 handles: limits.get(Limit::Handles),
             },
             cores: resources.cores.max(1),
-            namespace: attempt.storage.namespace().clone(),
-            scratch: attempt.dir.path().join(scratch),
+            namespace,
+            scratch,
             env: env.into_iter().collect(),
             output,
         };
@@ -102,6 +121,7 @@ impl Instance {
             channels: Quota::new(limits, Limit::Channels),
             handles: Quota::new(limits, Limit::Handles),
             rate: Mutex::new(MessageRateLimiter::new(limits, Instant::now())),
+            fetched,
             attempt,
             part,
             container,
@@ -131,7 +151,7 @@ impl Instance {
             stdin: entry.stdin,
             host: Box::new(calls),
         };
-        tokio::select! {
+        let (exit, started) = tokio::select! {
             ending = self.sandbox.run(program, start) => {
                 let started = ending.started;
                 (self.exit_of(|| self.name(), ending, guest_result.lock().crash_report.take()), started)
@@ -140,7 +160,15 @@ impl Instance {
             () = tokio::time::sleep(Duration::from_millis(time.get(Limit::Time))) => {
                 (time.exceeded(self.name(), Limit::Time, None), None)
             }
+        };
+        if let (true, Some(fetch), Some((scratch, writer))) =
+            (exit.is_success(), &self.attempt.fetch, self.fetched.clone())
+            && let Err(error) = Box::pin(fetch.send_written(self.container, scratch, writer)).await
+        {
+            let message = format!("the files of {} cannot be fetched: {error:#}", self.name());
+            return (Exit::new(Cause::Refused, message), started);
         }
+        (exit, started)
     }
 
     pub fn sample_into(&self, profiler: Profiler) {

@@ -7,15 +7,18 @@ mod calls;
 mod channels;
 mod event_queue;
 mod exits;
+mod fetch;
 mod forks;
 mod instance;
 mod master_connector;
+mod pipe;
 mod programs;
 mod services;
 mod session_channel;
 mod snapshots;
 mod streams;
 
+pub use fetch::FetchSink;
 pub use instance::{EntryPoint, Instance, InstanceKind, MasterLink};
 pub use master_connector::MasterConnector;
 pub use programs::{

@@ -1,5 +1,6 @@
 //! The state that all of an attempt's guests on one host share.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,11 +10,12 @@ use nmhost_protocol::abi::{Block, BlockId};
 use nmhost_protocol::{AttemptId, NodeId};
 use nmhost_rpc::messages::{AttemptContext, AttemptRequest, NodeRequest};
 use nmhost_rpc::net::{ConnectionPool, FrameReader, FrameWriter, TrafficClass};
-use nmhost_runtime::Runtime;
+use nmhost_runtime::{Program, Runtime};
 use nmhost_storage::Storage;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::fetch::{FetchFolder, FetchSink};
 use super::snapshots::Snapshots;
 use super::{MasterConnector, SessionOffer};
 use crate::blocks::{BlockStore, receive_whole_block};
@@ -31,6 +33,10 @@ pub struct GuestServices {
     pub runtime: Runtime,
     pub limits: Limits,
     pub storage: Storage,
+    /// Set only with `--fetch`.
+    pub fetch: Option<FetchFolder>,
+    /// The programs that tasks have piped through, by name.
+    pub piped: Mutex<HashMap<String, Program>>,
     pub blocks: Arc<BlockStore>,
     pub snapshots: Snapshots,
     /// The disk quota that blocks and snapshots share.
@@ -60,12 +66,18 @@ impl GuestServices {
             runtime,
             limits,
             storage,
+            fetch: None,
+            piped: Mutex::default(),
             blocks: BlockStore::new(dir.clone(), disk.clone()),
             snapshots: Snapshots::default(),
             disk,
             dir,
             closed: CancellationToken::new(),
         }
+    }
+
+    pub fn fetching_through(self, sink: Arc<dyn FetchSink>) -> Self {
+        Self { fetch: FetchFolder::of(&self.context.spec, sink), ..self }
     }
 
     pub(super) fn id(&self) -> AttemptId {

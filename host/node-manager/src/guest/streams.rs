@@ -7,6 +7,8 @@ use nmhost_common::limits::QuotaPermit;
 use nmhost_protocol::abi::Handle;
 use nmhost_storage::{FileReader, StagedWriter};
 
+use super::fetch::FetchedFile;
+use super::pipe::Pipe;
 use crate::blocks::{BlockReader, BlockWriter};
 
 /// The most bytes that are moved before other guests get a turn.
@@ -18,6 +20,8 @@ pub enum OpenStream {
     Blocks(Box<BlockReader>),
     File(FileReader),
     Staged(StagedWriter),
+    Fetched(FetchedFile),
+    Pipe(Box<Pipe>),
 }
 
 /// A guest's open streams, by handle.
@@ -42,6 +46,7 @@ impl OpenStreams {
         match self.0.get_mut(&handle) {
             Some((OpenStream::Blocks(reader), _)) => reader.read(&mut into[..room]).await,
             Some((OpenStream::File(reader), _)) => Ok(reader.read(&mut into[..room]).await?),
+            Some((OpenStream::Pipe(pipe), _)) => pipe.read(&mut into[..room]).await,
             _ => Err(not_open(handle, "reading")),
         }
     }
@@ -54,6 +59,8 @@ impl OpenStreams {
             match self.0.get_mut(&handle) {
                 Some((OpenStream::NewBlock(writer), _)) => writer.write(section, piece)?,
                 Some((OpenStream::Staged(writer), _)) => writer.write(piece).await?,
+                Some((OpenStream::Fetched(file), _)) => file.write(piece).await,
+                Some((OpenStream::Pipe(pipe), _)) => pipe.write(section, piece)?,
                 _ => return Err(not_open(handle, "writing")),
             }
             if rest.is_empty() {

@@ -2,6 +2,7 @@
 
 mod archive;
 mod fetch;
+mod transfer;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,10 @@ use nmhost_common::files::{self, ScratchDir};
 use nmhost_rpc::messages::{ApplicationSpec, LocalResource, ResourceKind};
 use nmhost_runtime::Namespace;
 use nmhost_storage::{Exports, Mounts};
+pub(crate) use transfer::transfer;
+
+/// The folder, in an attempt's own, of the files that guests see in their working directory.
+pub const FILES: &str = "files";
 
 /// `copies` has this host's copy of each of the spec's resources, on the file system of `dir`.
 pub fn lay_out(
@@ -28,16 +33,16 @@ pub fn lay_out(
     let open = |path: &Path| Dir::open_ambient_dir(path, ambient_authority());
     let mut namespace = Namespace::new(&spec.working_directory);
     if spec.resources.iter().any(|resource| resource.kind == ResourceKind::File) {
-        let working = dir.created()?.join("files");
+        let working = dir.created()?.join(FILES);
         files::create_private_dir(&working)?;
         namespace.working_directory(open(&working)?);
     }
     for (resource, copy) in spec.resources.iter().zip(copies) {
         let cannot = || format!("{host} cannot lay out {}", resource.name);
         match resource.kind {
-            ResourceKind::Module => {}
+            ResourceKind::Module | ResourceKind::Pack => {}
             ResourceKind::File => {
-                fs::hard_link(copy, dir.path().join("files").join(&resource.name)).with_context(cannot)?;
+                fs::hard_link(copy, dir.path().join(FILES).join(&resource.name)).with_context(cannot)?;
             }
             ResourceKind::Archive(_) => namespace.archive(&resource.name, open(copy).with_context(cannot)?),
         }

@@ -10,6 +10,7 @@ use nmhost_scheduler::{Action, Event, QueueConfig, Scheduler, StateChange, Time}
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
+use super::usage::UsageRecord;
 use super::{ClusterMetrics, Journal, Leadership, State, records};
 use crate::application::{Application, SubmissionContext};
 use crate::store::LeaderLease;
@@ -150,7 +151,14 @@ impl Dispatcher {
                 Action::Changed(id) => self.publish_report(state, id),
                 Action::Forget(id) => {
                     let forgotten = state.applications.remove(&id);
-                    forgotten.iter().for_each(|it| state.forgotten.add(&it.reports().borrow()));
+                    if let Some(report) = forgotten.as_ref().map(|it| it.reports().borrow().clone()) {
+                        state.forgotten.add(&report);
+                        state.past_usage.add(
+                            UsageRecord::of(&report, self.now()),
+                            self.now(),
+                            &mut state.journal,
+                        );
+                    }
                     state.journal.write(|| records::forgotten(state.forgotten));
                     state.journal.write(|| records::metadata(id, None));
                     state.journal.write(|| records::log_size(id, None));

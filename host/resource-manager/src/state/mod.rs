@@ -7,6 +7,7 @@ mod leadership;
 mod node_connection;
 pub mod records;
 mod sessions;
+pub mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub struct State {
     pub metrics: ClusterMetrics,
     /// The part of the counts in `metrics` that is for applications which are no longer remembered.
     pub forgotten: FinishedCounts,
+    pub past_usage: usage::PastUsage,
     /// Signed-out web sessions, by user.
     pub signed_out: HashMap<String, SignedOutSessions>,
     /// When `run_timers` will next wake by itself.
@@ -56,6 +58,7 @@ impl State {
             contexts: HashMap::new(),
             metrics: ClusterMetrics::default(),
             forgotten: FinishedCounts::default(),
+            past_usage: usage::PastUsage::default(),
             signed_out: HashMap::new(),
             alarm: 0,
         }

@@ -8,6 +8,7 @@ use nmhost_protocol::{ApplicationId, wire};
 use nmhost_rpc::auth::RegisteredIdentity;
 use nmhost_scheduler::{SavedState, StateChange};
 
+use super::usage::{PastUsage, UsageRecord};
 use super::{FinishedCounts, SignedOutSessions};
 use crate::application::{ApplicationMetadata, SubmissionContext};
 use crate::store::Write;
@@ -27,6 +28,7 @@ pub struct Records {
     pub signed_out: HashMap<String, SignedOutSessions>,
     /// Counts, by final status, of the applications that are no longer remembered.
     pub forgotten: FinishedCounts,
+    pub past_usage: PastUsage,
 }
 
 pub fn version() -> Write {
@@ -67,6 +69,10 @@ pub fn forgotten(ended: FinishedCounts) -> Write {
     ("totals/forgotten".into(), Some(wire::encode(&ended)))
 }
 
+pub fn usage(key: &str, record: Option<&UsageRecord>) -> Write {
+    (format!("usage/{key}"), record.map(wire::encode))
+}
+
 impl Records {
     pub fn read(stored: Vec<(String, Vec<u8>)>) -> Result<Self> {
         if let Some((_, value)) = stored.iter().find(|(key, _)| key == "version") {
@@ -91,6 +97,7 @@ impl Records {
                 drop(self.signed_out.insert(principal.into(), wire::decode(value)?))
             }
             Some(("totals", "forgotten")) => self.forgotten = wire::decode(value)?,
+            Some(("usage", _)) => self.past_usage.insert(wire::decode(value)?),
             _ => {}
         }
         Ok(())

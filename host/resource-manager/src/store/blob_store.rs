@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt};
 use nmhost_common::files;
 use nmhost_storage::{S3, S3Endpoint};
 use object_store::buffered::BufWriter;
-use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader};
 use tokio::task::spawn_blocking;
 use tokio_util::io::StreamReader;
 
@@ -72,14 +72,38 @@ impl BlobStore {
     }
 
     pub async fn open(&self, name: &str) -> Result<Box<dyn AsyncBufRead + Send + Unpin>> {
-        Ok(match self {
-            Self::Own(dir) | Self::Shared(dir) => {
-                Box::new(BufReader::with_capacity(BUFFER, tokio::fs::File::open(dir.join(name)).await?))
-            }
+        self.open_part(name, 0, u64::MAX).await
+    }
+
+    /// The reader may give more than `bytes`.
+    pub async fn open_part(
+        &self,
+        name: &str,
+        offset: u64,
+        bytes: u64,
+    ) -> Result<Box<dyn AsyncBufRead + Send + Unpin>> {
+        match self {
+            Self::Own(dir) | Self::Shared(dir) => Self::open_file(&dir.join(name), offset, bytes).await,
             Self::S3(store, prefix) => {
-                Box::new(StreamReader::new(store.get(&key(prefix, name)).await?.into_stream()))
+                let range = (bytes < u64::MAX).then(|| (offset..offset.saturating_add(bytes)).into());
+                let options = GetOptions { range, ..GetOptions::default() };
+                Ok(Box::new(StreamReader::new(
+                    store.get_opts(&key(prefix, name), options).await?.into_stream(),
+                )))
             }
-        })
+        }
+    }
+
+    pub async fn open_file(
+        path: &Path,
+        offset: u64,
+        bytes: u64,
+    ) -> Result<Box<dyn AsyncBufRead + Send + Unpin>> {
+        let mut file = tokio::fs::File::open(path).await?;
+        if offset > 0 {
+            file.seek(io::SeekFrom::Start(offset)).await?;
+        }
+        Ok(Box::new(BufReader::with_capacity(bytes.clamp(1, BUFFER as u64) as usize, file)))
     }
 
     pub async fn get(&self, name: String) -> Result<Vec<u8>> {

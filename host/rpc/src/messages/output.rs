@@ -58,6 +58,27 @@ pub enum LogStream {
     Notices,
     /// Whole lines of sampled stacks.
     Profile,
+    /// Whole frames of [`Fetched`], for the submitter alone.
+    Fetched,
+}
+
+/// A step in bringing files to the submitter's `--fetch` folder. Files and batches have random numbers.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Fetched {
+    /// Appends to a file that has no name yet.
+    Bytes { file: u64, bytes: ByteBuf },
+    /// `path` is relative to the folder.
+    Name { batch: u64, file: u64, path: String },
+    /// Makes the batch's files appear, in order. A batch of the same `writer` repeats or replaces an earlier one.
+    /// `folder` is an output that must hold no other files.
+    Commit { batch: u64, writer: String, folder: Option<String> },
+}
+
+impl Fetched {
+    /// The writer of a shell container's files.
+    pub fn shell_writer(id: impl std::fmt::Display) -> String {
+        format!("YARN_SHELL_ID {id}")
+    }
 }
 
 /// Where a chunk goes. A log keeps only the start and the end of long output, while a waiting submitter gets it all.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
 use nmhost_protocol::master::{FromResourceManager, ToResourceManager};
 use nmhost_protocol::{ApplicationId, AttemptId, ContainerId, Exit, NodeId, Resources};
-use nmhost_scheduler::{ApplicationReport, ContainerReport, NodeRegistration, NodeReport, Time};
+use nmhost_scheduler::{
+    ApplicationReport, ContainerReport, NodeRegistration, NodeReport, ResourceSeconds, Time,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{ApplicationSpec, ContentHash, LogChunk, NodeStatistics, Probe};
@@ -48,6 +50,10 @@ pub enum RmRequest {
     /// For the application's modifiers. Replies with `(ApplicationReport, bool)` once the application has stopped. The
     /// `bool` says whether this request ended it.
     Kill(ApplicationId),
+    /// For the application's modifiers. Replies with `()` once the ended application, and its logs, are forgotten.
+    Purge(ApplicationId),
+    /// For users, who get their own unless they are the administrator. Replies with `Vec<UsageTotal>`.
+    Usage { since: Time, until: Time, by: UsageGroup },
     /// For the application's modifiers. Replies with the `ApplicationReport`, as changed.
     Amend(ApplicationChange),
     /// For the application's modifiers. Replies with `bool`, whether the container was running.
@@ -80,9 +86,27 @@ pub enum RmRequest {
     },
     /// For nodes. Replies with `()`, then the file's bytes.
     Download { application: ApplicationId, hash: ContentHash },
+    /// For nodes. Replies with `()`, then those bytes of the application's pack.
+    DownloadPart { application: ApplicationId, offset: u64, bytes: u64 },
     /// Nodes send `Some((Destination, LogChunk))`s. Each `None` is answered with a `bool`: whether those
     /// before it are safe, and need not be sent again.
     Output { application: ApplicationId, node: NodeId, incarnation: u64 },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum UsageGroup {
+    User,
+    Queue,
+    Tag,
+}
+
+/// What one user, queue or tag used in a period.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UsageTotal {
+    /// Empty for the applications that have no tag.
+    pub name: String,
+    pub applications: u64,
+    pub consumed: ResourceSeconds,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

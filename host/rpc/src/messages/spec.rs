@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use nmhost_common::paths::normalize;
@@ -41,6 +42,9 @@ pub struct ApplicationSpec {
     pub local: bool,
     #[serde(default)]
     pub stdin: Stdin,
+    /// The absolute path of `--fetch`. What is written beneath it goes to the submitter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetch: Option<String>,
 }
 
 /// What a `main` that runs on a node, or a container in the foreground, finds when it reads its stdin.
@@ -78,6 +82,8 @@ pub enum ResourceKind {
     Module,
     File,
     Archive(ArchiveFormat),
+    /// The files of `--transfer`, end to end. A node downloads only the parts that its containers need.
+    Pack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -161,8 +167,16 @@ impl ApplicationSpec {
             let unique = names.insert((name, *kind == ResourceKind::Module));
             ensure!(unique, "two files would be called {name:?} in the container; rename one with FILE#NAME");
         }
-        for path in self.folders.iter().flat_map(|f| [&f.host, &f.guest]).chain([&self.working_directory]) {
+        let granted = self.folders.iter().flat_map(|folder| [&folder.host, &folder.guest]);
+        for path in granted.chain([&self.working_directory]).chain(&self.fetch) {
             ensure!(*path == normalize("/", path), "{path:?} is not a plain absolute path");
+        }
+        if let Some(fetch) = &self.fetch {
+            ensure!(self.attached, "--fetch needs a command that waits; leave out --detach");
+            ensure!(
+                self.folders.iter().all(|folder| !Path::new(&folder.guest).starts_with(fetch)),
+                "--fetch {fetch} would hold a granted folder; name a folder of its own for the results"
+            );
         }
         if let MasterKind::ClusterJob { driver_memory } = self.kind {
             ensure!(driver_memory < self.submission.master.memory, "the driver is larger than its container");
@@ -191,7 +205,8 @@ impl ApplicationSpec {
             .chain(paths)
             .flat_map(|(a, b)| [a, b])
             .chain(&self.args)
-            .chain([queue, &self.working_directory]);
+            .chain([queue, &self.working_directory])
+            .chain(&self.fetch);
         let bytes = texts.map(|text| (size_of::<String>() + text.len()) as u64).sum();
         ensure!(
             bytes <= MAX_TEXT_BYTES,
@@ -254,6 +269,7 @@ impl ApplicationSpec {
             attached: true,
             local: false,
             stdin: Stdin::Empty,
+            fetch: None,
         }
     }
 }

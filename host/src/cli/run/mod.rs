@@ -14,14 +14,17 @@ use nmhost_client::request::{
     ExampleOptions, NETWORK_TIMEOUT, Placement, PlanInputs, RunOptions, ShellOptions, SubmissionPlan,
     SubmitOptions, local_cores,
 };
-use nmhost_client::{Client, Console, FileOptions, LocalCluster, LocalEnvironment, Package, own_runtime};
+use nmhost_client::{
+    Client, Console, FetchOptions, FileOptions, LocalCluster, LocalEnvironment, Package, SweepOptions,
+    counted, own_runtime,
+};
 use nmhost_protocol::{ApplicationId, Cause, Exit, settings};
 use tokio_util::sync::CancellationToken;
 
 use super::applications;
 use super::connection::ClusterOption;
 use super::listing::span;
-use super::outcome::{CommandFailed, bad_options, is_cut_short, of_application};
+use super::outcome::{CommandFailed, bad_options, is_cut_short, of_application, say};
 use super::signals::{CtrlC, interruption_unless_caught};
 use super::sql::Input;
 use crate::BUILTINS;
@@ -48,6 +51,8 @@ pub struct LocalOptions {
     cluster: ClusterOption,
     #[command(flatten)]
     files: FileOptions,
+    #[command(flatten)]
+    fetch: FetchOptions,
     /// Sample the tasks, and write a flame graph: SVG, or folded stacks if FILE ends in .folded or .txt
     #[arg(long, value_name = "FILE", conflicts_with = "detach")]
     profile: Option<PathBuf>,
@@ -92,12 +97,21 @@ pub struct Shell {
     #[arg(value_name = "PROGRAM.wasm [ARGS]", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::AnyPath)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    sweep: SweepOptions,
 }
 
 impl Submit {
     pub async fn run(self, sql_module: Option<&'static [u8]>) -> Result<()> {
         if let Some(id) = self.kill {
-            return applications::Command::Kill { ids: vec![id], cluster: self.local.cluster }.run().await;
+            return applications::Command::Kill {
+                ids: vec![id],
+                tags: Vec::new(),
+                user: None,
+                cluster: self.local.cluster,
+            }
+            .run()
+            .await;
         }
         if let Some(id) = self.status {
             return applications::Command::Status { id, listing: self.local.cluster.into() }.run().await;
@@ -122,7 +136,21 @@ impl Example {
 
 impl Shell {
     pub async fn run(self) -> Result<()> {
-        run(&self.options.run, &self.local, &self.command, |inputs| self.options.plan(inputs)).await
+        let (began, options) = (Instant::now(), &self.options.run);
+        let mut plan = self.local.plan(&self.command, |inputs| self.options.plan(inputs))?;
+        let counts = self.sweep.apply(&mut plan)?;
+        if counts.is_none_or(|(to_run, _)| to_run > 0) {
+            run_plan(options, &self.local, &self.command, plan, began, None).await?;
+        }
+        match counts.filter(|_| !options.quiet && !options.detach) {
+            None => {}
+            Some((0, 0)) => say("the list has no inputs, so nothing ran"),
+            Some((ran, 0)) => say(&format!("{} succeeded", counted(ran, "input"))),
+            Some((ran, before)) => {
+                say(&format!("{} succeeded, and {before} had before", counted(ran, "input")))
+            }
+        }
+        Ok(())
     }
 }
 
@@ -158,7 +186,8 @@ impl LocalOptions {
         let machine =
             LocalEnvironment { options: &self.files, names_a_cluster: self.cluster.named().is_some() };
         let settings = vec![(settings::PROFILER, self.profile.as_ref().map(|_| "true".into()))];
-        let plan = plan(&PlanInputs { machine: &machine, builtins: &BUILTINS, command, settings })?;
+        let mut plan = plan(&PlanInputs { machine: &machine, builtins: &BUILTINS, command, settings })?;
+        self.fetch.apply(&mut plan)?;
         self.profile.as_deref().map(profile::check_writable).transpose().map_err(bad_options)?;
         Ok(plan)
     }
@@ -177,11 +206,12 @@ pub async fn run_plan(
     let is_quiet = matches!((plan.placement, &sql), (Placement::Local { .. }, Some(Input::Script(_))));
     let ctrl_c = CtrlC::default();
     let interrupt = interruption_unless_caught(ctrl_c.clone())?;
-    let run = Run { local, began, deadline, interrupt, ctrl_c, is_quiet, console: Console::new() };
+    let run =
+        Run { local, began, deadline, interrupt, ctrl_c, is_quiet, console: Console::new(plan.is_quiet) };
     let ran = run.to_its_end(plan, sql).await;
     let Run { console, interrupt, .. } = run;
     if let Some(option) = ran.is_err().then(|| misplaced_option(command.get(1..)?)).flatten() {
-        console.say(&format!(
+        console.complain(&format!(
             "note: --{option} went to the job, since nmhost's own options must come before it"
         ));
     }
@@ -217,7 +247,8 @@ pub async fn run_session(
     session: Input,
     interrupt: CancellationToken,
 ) -> Result<()> {
-    let (is_quiet, console) = (matches!(plan.placement, Placement::Local { .. }), Console::new());
+    let (is_quiet, console) =
+        (matches!(plan.placement, Placement::Local { .. }), Console::new(plan.is_quiet));
     let run = Run {
         local,
         began: Instant::now(),
@@ -317,7 +348,7 @@ impl Run<'_> {
         if let Some(file) = &self.local.profile {
             match profile::save(client, id, &package.spec.submission.name, file, console).await {
                 // The job's own failure matters more.
-                Err(error) if !exit.is_success() => console.say(&format!("{error:#}")),
+                Err(error) if !exit.is_success() => console.complain(&format!("{error:#}")),
                 saved => saved?,
             }
         }

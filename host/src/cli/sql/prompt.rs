@@ -21,7 +21,7 @@ pub async fn run(mut session: Session<'_>, console: &Console, ctrl_c: &CtrlC) ->
                 break 'entries;
             }
             if statement.len() > MAX_STATEMENT_BYTES {
-                console.say(&format!("the statement {}", too_long()));
+                console.complain(&format!("the statement {}", too_long()));
                 console.flush().await?;
                 continue;
             }

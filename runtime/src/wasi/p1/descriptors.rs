@@ -11,7 +11,9 @@ use crate::files::{
 
 pub(super) const RIGHT_READ: u64 = 1 << 1;
 pub(super) const RIGHT_WRITE: u64 = 1 << 6;
-const ALL_RIGHTS: u64 = (1 << 28) - 1;
+const ALL_RIGHTS: u64 = (1 << 30) - 1;
+/// Seeking, and setting a size by descriptor or by path.
+const RIGHTS_OF_FILES: u64 = (1 << 2) | (1 << 19) | (1 << 22);
 pub(super) const APPEND: u32 = 1;
 pub(super) const NONBLOCK: u32 = 1 << 2;
 
@@ -87,9 +89,10 @@ impl Descriptors {
         }
     }
 
-    pub fn folder(&mut self, fd: u32) -> Result<&GuestPath> {
+    /// The folder's path, and whether it is the preopen.
+    pub fn folder(&mut self, fd: u32) -> Result<(&GuestPath, bool)> {
         match self.get(fd)? {
-            Descriptor::Folder { folder, .. } => Ok(&folder.path),
+            Descriptor::Folder { folder, preopen, .. } => Ok((&folder.path, *preopen)),
             _ => Err(Errno::NOTDIR.into()),
         }
     }
@@ -136,6 +139,19 @@ impl WasiCall<'_> {
         self.wasi.descriptors.file(fd).map(drop)
     }
 
+    pub(super) async fn fd_allocate(&mut self, fd: u32, _offset: u64, _len: u64) -> Result {
+        self.wasi.descriptors.file(fd).and(Err(Errno::NOTSUP.into()))
+    }
+
+    /// Refuses a call that nothing supports, unless its descriptor is not even open.
+    pub(super) fn refuse(&mut self, fd: u32, errno: Errno) -> Result {
+        self.wasi.descriptors.get(fd).and(Err(errno.into()))
+    }
+
+    pub(super) async fn fd_fdstat_set_rights(&mut self, fd: u32, _base: u64, _inheriting: u64) -> Result {
+        self.refuse(fd, Errno::NOTSUP)
+    }
+
     pub(super) async fn fd_sync(&mut self, fd: u32) -> Result {
         match self.wasi.descriptors.get(fd)? {
             Descriptor::File { file, .. } => file.clone().sync().await,
@@ -151,7 +167,9 @@ impl WasiCall<'_> {
         let (kind, flags, rights) = match self.wasi.descriptors.get(fd)? {
             Descriptor::Input => (FileKind::Other, 0, RIGHT_READ),
             Descriptor::Output(_) => (FileKind::Other, 0, RIGHT_WRITE),
-            Descriptor::Folder { .. } => (FileKind::Folder, 0, ALL_RIGHTS & !(RIGHT_READ | RIGHT_WRITE)),
+            Descriptor::Folder { .. } => {
+                (FileKind::Folder, 0, ALL_RIGHTS & !(RIGHT_READ | RIGHT_WRITE | RIGHTS_OF_FILES))
+            }
             Descriptor::File { file, append, .. } => {
                 let lacking =
                     (RIGHT_READ * u64::from(!file.readable)) | (RIGHT_WRITE * u64::from(!file.writable));

@@ -98,7 +98,9 @@ impl WasiCall<'_> {
         offset: u64,
         out: u32,
     ) -> Result {
-        let (written, _) = self.write_file(fd, vectors, count, Some(offset))?;
+        // As on Linux, a file that appends ignores the offset.
+        let append = *self.wasi.descriptors.file(fd)?.2;
+        let (written, _) = self.write_file(fd, vectors, count, (!append).then_some(offset))?;
         self.put_u32(out, written)
     }
 

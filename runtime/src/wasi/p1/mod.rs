@@ -8,6 +8,7 @@ mod io;
 mod paths;
 mod poll;
 mod process;
+mod sockets;
 
 use std::sync::Arc;
 
@@ -98,16 +99,13 @@ macro_rules! letter {
 
 /// Lists the imports that return an errno, for linking and for inspection alike.
 macro_rules! imports {
-    ($($name:ident($($arg:ident: $ty:tt),*) $(=> $refusal:ident)?;)*) => {
+    ($($name:ident($($arg:ident: $ty:tt),*);)*) => {
         const PARAMETERS: &[(&str, &str)] = &[$((stringify!($name), concat!($(letter!($ty)),*))),*];
 
         fn register_listed<T: StoreData>(linker: &mut Linker<T>) -> wasmtime::Result<()> {
-            $(imports!(@one linker, $name($($arg: $ty),*) $($refusal)?);)*
+            $(imports!(@one linker, $name($($arg: $ty),*));)*
             Ok(())
         }
-    };
-    (@one $linker:ident, $name:ident($($arg:ident: $ty:tt),*) $refusal:ident) => {
-        $linker.func_wrap(MODULE, stringify!($name), |$(_: $ty),*| code(Errno::$refusal))?
     };
     (@one $linker:ident, $name:ident($($arg:ident: $ty:tt),*)) => {
         $linker.func_wrap_async(MODULE, stringify!($name), |mut caller: Caller<'_, T>, ($($arg,)*): ($($ty,)*)| {
@@ -133,12 +131,12 @@ imports! {
     clock_res_get(clock: u32, out: u32);
     clock_time_get(clock: u32, precision: u64, out: u32);
     fd_advise(fd: u32, offset: u64, len: u64, advice: u32);
-    fd_allocate(fd: u32, offset: u64, len: u64) => NOTSUP;
+    fd_allocate(fd: u32, offset: u64, len: u64);
     fd_close(fd: u32);
     fd_datasync(fd: u32);
     fd_fdstat_get(fd: u32, out: u32);
     fd_fdstat_set_flags(fd: u32, flags: u32);
-    fd_fdstat_set_rights(fd: u32, base: u64, inheriting: u64) => NOTSUP;
+    fd_fdstat_set_rights(fd: u32, base: u64, inheriting: u64);
     fd_filestat_get(fd: u32, out: u32);
     fd_filestat_set_size(fd: u32, size: u64);
     fd_filestat_set_times(fd: u32, accessed: u64, modified: u64, flags: u32);
@@ -164,13 +162,13 @@ imports! {
     path_symlink(target: u32, target_len: u32, fd: u32, path: u32, len: u32);
     path_unlink_file(fd: u32, path: u32, len: u32);
     poll_oneoff(subscriptions: u32, events: u32, count: u32, out: u32);
-    proc_raise(signal: u32) => NOTSUP;
+    proc_raise(signal: u32);
     random_get(into: u32, len: u32);
     sched_yield();
-    sock_accept(fd: u32, flags: u32, out: u32) => NOTSOCK;
-    sock_recv(fd: u32, vectors: u32, count: u32, flags: u32, out: u32, out_flags: u32) => NOTSOCK;
-    sock_send(fd: u32, vectors: u32, count: u32, flags: u32, out: u32) => NOTSOCK;
-    sock_shutdown(fd: u32, how: u32) => NOTSOCK;
+    sock_accept(fd: u32, flags: u32, out: u32);
+    sock_recv(fd: u32, vectors: u32, count: u32, flags: u32, out: u32, out_flags: u32);
+    sock_send(fd: u32, vectors: u32, count: u32, flags: u32, out: u32);
+    sock_shutdown(fd: u32, how: u32);
 }
 
 pub(crate) fn register<T: StoreData>(linker: &mut Linker<T>) -> wasmtime::Result<()> {

@@ -16,7 +16,11 @@ fn text<'a>(memory: &'a GuestMemory<'_>, at: u32, len: u32) -> Result<&'a str> {
 
 impl WasiCall<'_> {
     fn path(&mut self, fd: u32, at: u32, len: u32) -> Result<GuestPath> {
-        self.wasi.tree.join(self.wasi.descriptors.folder(fd)?, text(&self.memory, at, len)?)
+        let ((folder, is_preopen), text) = (self.wasi.descriptors.folder(fd)?, text(&self.memory, at, len)?);
+        // The preopen stands for the working directory too, whose parents may hold grants.
+        let leaves_folder = !is_preopen && GuestPath::default().follow(text).leading_parents > 0;
+        require(!text.starts_with('/') && !leaves_folder, Errno::PERM)?;
+        self.wasi.tree.join(folder, text)
     }
 
     pub(super) async fn path_open(

@@ -27,6 +27,10 @@ pub(super) fn now(clock: u32) -> std::result::Result<u64, Errno> {
 }
 
 impl WasiCall<'_> {
+    pub(super) async fn proc_raise(&mut self, _signal: u32) -> Result {
+        Err(Errno::NOTSUP.into())
+    }
+
     fn variables(&self) -> Vec<String> {
         self.wasi.env.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }

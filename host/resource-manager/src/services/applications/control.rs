@@ -1,6 +1,6 @@
-//! Changes an application's queue, priority or lifetime, and kills it or one of its containers.
+//! Changes an application's queue, priority or lifetime, kills it or one of its containers, and purges it.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nmhost_protocol::{ApplicationId, Cause, ContainerId, Exit};
 use nmhost_rpc::auth::Identity;
 use nmhost_rpc::messages::{ApplicationChange, NodeCommand};
@@ -8,6 +8,7 @@ use nmhost_scheduler::{Adjustment, ApplicationReport, ContainerState, Event};
 
 use super::ApplicationService;
 use crate::application::{Permission, public_view};
+use crate::state::LeaderTerm;
 
 impl ApplicationService {
     pub async fn amend(&self, who: &Identity, amendment: ApplicationChange) -> Result<ApplicationReport> {
@@ -55,6 +56,18 @@ impl ApplicationService {
             self.audit.done(who, &format!("adjust {id} of {}: {adjustment:?}", application.user));
         }
         Ok(public_view(report))
+    }
+
+    /// Forgets an application that has ended, with its logs and its owner's unused staged files.
+    pub(crate) async fn purge(&self, who: &Identity, id: ApplicationId, term: &LeaderTerm) -> Result<()> {
+        let application = self.access.authorize(who, id, Permission::Modify)?;
+        let has_ended = application.reports().borrow().finished_at.is_some();
+        ensure!(has_ended, "{id} has not ended; wait for it, or use `nmhost app kill` first");
+        self.audit.done(who, &format!("purge {id} of {}", application.user));
+        self.dispatcher.handle_event(Event::Forget(id));
+        self.dispatcher.durable().await?;
+        application.logs.remove().await;
+        self.dir.remove_staged(&term.staging, move |user, _| user == application.user).await
     }
 
     pub async fn kill(&self, who: &Identity, id: ApplicationId) -> Result<(ApplicationReport, bool)> {

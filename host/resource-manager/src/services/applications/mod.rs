@@ -7,14 +7,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nmhost_protocol::ApplicationId;
 use nmhost_rpc::auth::Identity;
-use nmhost_rpc::messages::{ApplicationStatus, LogChunk, Progress, SubmissionSummary};
-use nmhost_scheduler::{ApplicationReport, ContainerReport};
+use nmhost_rpc::messages::{
+    ApplicationStatus, LogChunk, Progress, SubmissionSummary, UsageGroup, UsageTotal,
+};
+use nmhost_scheduler::{ApplicationReport, ContainerReport, Time};
 
 use crate::application::Permission;
 use crate::history::History;
 use crate::logs::FileRange;
 use crate::security::{AccessControl, AuditLog};
 use crate::state::Dispatcher;
+use crate::state::usage::{self, UsageRecord};
+use crate::state_dir::StateDir;
 
 /// All that a user with view permission may see of an application.
 pub struct ApplicationView {
@@ -35,6 +39,7 @@ pub struct ApplicationService {
     pub access: Arc<AccessControl>,
     pub dispatcher: Arc<Dispatcher>,
     pub audit: Arc<AuditLog>,
+    pub(crate) dir: Arc<StateDir>,
 }
 
 impl ApplicationService {
@@ -68,6 +73,14 @@ impl ApplicationService {
             std::io::Result::Ok(history.summary())
         });
         Ok(ApplicationStatus { report, containers, submitted, work: work.await?? })
+    }
+
+    /// Only the administrator sees other users' usage, since it shows their tags.
+    pub fn usage(&self, who: &Identity, period: (Time, Time), by: UsageGroup) -> Vec<UsageTotal> {
+        let only_user = (!self.access.identities.principal(who).is_admin).then_some(&*who.name);
+        let (now, state) = (self.dispatcher.now(), self.dispatcher.lock());
+        let remembered = Vec::from_iter(state.scheduler.applications().map(|it| UsageRecord::of(&it, now)));
+        usage::totals(state.past_usage.records().chain(&remembered), only_user, period, by)
     }
 
     pub async fn progress(&self, who: &Identity, id: ApplicationId, events_from: u64) -> Result<Progress> {

@@ -10,15 +10,16 @@ use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use nmhost_protocol::{ApplicationId, NodeId};
 use nmhost_rpc::auth::Identity;
-use nmhost_rpc::messages::{ContentHash, NodeRequest, NodeStatistics, NodeStatus};
+use nmhost_rpc::messages::{LocalResource, NodeRequest, NodeStatistics, NodeStatus};
 use nmhost_rpc::net::{Endpoint, FrameWriter, ask};
 use nmhost_scheduler::{Event, NodeReport, Time};
-use tokio::io::BufReader;
+use tokio::io::AsyncReadExt;
 
 use crate::security::{AuditLog, IdentityService};
 use crate::staging::StagedFile;
 use crate::state::Dispatcher;
 use crate::state_dir::StateDir;
+use crate::store::BlobStore;
 
 const NODE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -88,26 +89,26 @@ impl NodeService {
     pub async fn send_file(
         &self,
         application: ApplicationId,
-        hash: ContentHash,
+        is_wanted: impl Fn(&LocalResource) -> bool,
+        (offset, bytes): (u64, u64),
         to: &mut FrameWriter,
     ) -> Result<()> {
         let staged = self.dispatcher.lock().contexts.get(&application).and_then(|contexts| {
-            let index = contexts.spec.all_resources().position(|resource| resource.hash == hash)?;
+            let index = contexts.spec.all_resources().position(is_wanted)?;
             contexts.staged.get(index).cloned()
         });
         let StagedFile { name, lease } =
             staged.with_context(|| format!("{application} has ended, or has no such file"))?;
-        let mut file = match (&lease, &self.dir.blob_store) {
-            (Some(lease), _) => {
-                Box::new(BufReader::with_capacity(1 << 20, tokio::fs::File::open(&lease.path).await?))
-            }
+        let file = match (&lease, &self.dir.blob_store) {
+            (Some(lease), _) => BlobStore::open_file(&lease.path, offset, bytes).await?,
             (None, blob_store) => {
-                let file = blob_store.as_ref().context("there is no store")?.open(&name).await;
+                let file =
+                    blob_store.as_ref().context("there is no store")?.open_part(&name, offset, bytes).await;
                 file.with_context(|| format!("the ResourceManager cannot read {name} in its store"))?
             }
         };
         to.reply(&()).await?;
-        tokio::io::copy_buf(&mut file, &mut to.0).await?;
+        tokio::io::copy_buf(&mut file.take(bytes), &mut to.0).await?;
         Ok(())
     }
 }

@@ -57,6 +57,15 @@ fn main() -> Result {
         ["shuffle-after", file] => sharing::shuffle_after(&sc, file)?,
         ["straggle", tasks, file] => sharing::straggle(&sc, tasks.parse()?, file)?,
         ["make-files", folder, tasks] => paths::make_files(&sc, folder, tasks.parse()?)?,
+        ["pipe", count, ref command @ ..] => {
+            let lines =
+                sc.range(0..count.parse()?, 3).map(|n| format!("line {n}")).pipe(command.iter().copied());
+            println!("{} {:?}", lines.count()?, lines.take(2)?);
+        }
+        ["save-and-report", folder] => {
+            sc.range(0..100_000, 4).save_as_text_file(format!("{folder}/numbers"))?;
+            fs::write(format!("{folder}/report.txt"), "done")?;
+        }
         ["fail", how] => failures::fail(&sc, how)?,
         ["echo", name, ref rest @ ..] => {
             println!("{rest:?}\n{:?}", env::var(name));

@@ -23,6 +23,10 @@ fn main() -> io::Result<()> {
             println!("{}", io::stdin().lines().map_while(Result::ok).count());
             process::exit(code.parse().unwrap());
         }
+        ["upper"] => {
+            io::stdin().lines().try_for_each(|line| writeln!(io::stdout(), "{}", line?.to_uppercase()))?
+        }
+        ["convert", path, folder] => convert(path, folder)?,
         ["head"] => println!("{}", io::stdin().lines().next().unwrap()?),
         ["ls", path] => list(path)?,
         ["pieces", lines] => print_in_pieces(lines.parse().unwrap())?,
@@ -51,6 +55,22 @@ fn main() -> io::Result<()> {
         ["share-scratch"] => trespass::share_scratch()?,
         ["connect", address] => drop(std::net::TcpStream::connect(address)?),
         _ => panic!("no such command: {arguments:?}"),
+    }
+    Ok(())
+}
+
+/// Writes the file's text in capitals beneath the folder. It then fails for `bad`, and waits for `slow`.
+fn convert(path: &str, folder: &str) -> io::Result<()> {
+    let (text, name) = (fs::read_to_string(path)?, path.rsplit('/').next().unwrap());
+    fs::create_dir_all(format!("{folder}/upper"))?;
+    fs::write(format!("{folder}/upper/{name}"), text.to_uppercase())?;
+    match text.as_str() {
+        "bad" => process::exit(3),
+        "slow" => {
+            println!("waiting");
+            thread::sleep(Duration::from_secs(2));
+        }
+        _ => {}
     }
     Ok(())
 }
