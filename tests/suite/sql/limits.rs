@@ -45,8 +45,10 @@ fn a_query_reads_and_writes_nothing_outside_its_grants() {
     assert!(!cluster.dir().join("open/new").exists() && !cluster.dir().join("spark-warehouse").exists());
 }
 
+type OfSize = fn(usize) -> String;
+
 /// Statements of a given depth. Each gives the single value 1.
-const SHAPES: [(&str, fn(usize) -> String); 16] = [
+const SHAPES: [(&str, OfSize); 16] = [
     ("brackets", |n| format!("SELECT {}1{} AS n", "(".repeat(n), ")".repeat(n))),
     ("calls", |n| format!("SELECT {}id{} AS n FROM range(1, 2)", "abs(".repeat(n), ")".repeat(n))),
     ("sums", |n| format!("SELECT id{} AS n FROM range(1, 2)", " * id".repeat(n))),
