@@ -41,6 +41,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "pages/queues.js",
     "pages/sign-in.js",
     "pages/application/containers.js",
+    "pages/application/columns.js",
     "pages/application/frame.js",
     "pages/application/logs.js",
     "pages/application/overview.js",

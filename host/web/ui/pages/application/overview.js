@@ -27,6 +27,7 @@ import {
   Table,
   tile,
 } from "../../lib/widgets.js";
+import { statusAndTimes } from "./columns.js";
 import { containers } from "./containers.js";
 
 /** A shortage that is this young is only the usual wait for an answer. */
@@ -216,19 +217,11 @@ function jobTable(/** @type {Table} */ table, /** @type {Application} */ applica
       row.query !== null && link(`/app/${application.report.id}/query/${row.query}`, `Query ${row.query}`);
     return stacked(`Job ${row.number}: ${operator}`, query || place);
   };
+  /** @type {Column<typeof rows[0]>[]} */
+  const shared = statusAndTimes(application);
   return table.view(rows, (row) => row.number, [
     { title: "Job", class: "name", cell: name },
-    {
-      title: "Status",
-      class: "prose",
-      cell: (row) => stacked(badge(statusOf(row, application)), row.failure?.split("\n")[0]),
-    },
-    { title: "Started", value: (row) => row.started, cell: (row) => moment(row.started / 1000) },
-    {
-      title: "Duration",
-      value: (row) => durationOf(row, application),
-      cell: (row) => span(durationOf(row, application)),
-    },
+    ...shared,
     { title: "Snapshot", value: (row) => row.snapshot.bytes, cell: (row) => bytes(row.snapshot.bytes) },
     {
       title: "Shipped",
