@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
 
 const TARGET: &str = "wasm32-wasip1";
+/// Each package, and the name of its module.
 const GUESTS: [(&str, &str); 3] = [
-    ("nmhost-examples", "NMHOST_EXAMPLES_MODULE"),
-    ("nmhost-parquet-examples", "NMHOST_PARQUET_EXAMPLES_MODULE"),
-    ("nmhost-shell", "NMHOST_SHELL_MODULE"),
+    ("nmhost-examples", "examples"),
+    ("nmhost-parquet-examples", "parquet-examples"),
+    ("nmhost-shell", "shell"),
 ];
 /// Where `nmhost new` puts a crate, and where it is here.
 const LIBRARIES: [(&str, &str); 4] = [
@@ -44,20 +45,29 @@ fn main() {
     // Function names stay, for backtraces. Line tables would triple what every submission hashes.
     guests.env("CARGO_PROFILE_GUEST_DEBUG", "false").env("CARGO_PROFILE_GUEST_STRIP", "debuginfo");
     run(&mut guests);
-    for (package, variable) in GUESTS {
-        let name = format!("{package}.wasm");
-        std::fs::copy(target_dir.join(TARGET).join(profile).join(&name), out_dir.join(&name))
-            .expect("it was built");
-        println!("cargo::rustc-env={variable}={}", out_dir.join(name).display());
+    for (package, name) in GUESTS {
+        embed(&target_dir.join(TARGET).join(profile).join(format!("{package}.wasm")), name, &out_dir);
     }
     if has_sql {
-        // Built apart, so that DataFusion's features do not reach the other guests. It is too large to copy.
+        // Built apart, so that DataFusion's features do not reach the other guests.
         let mut sql = cargo_build(workspace, "guest-sql", &target_dir);
         // The Rust port of zstd assembles a file for x86 even when it is built for wasm, and the linker ignores that.
-        run(sql.args(["-p", "nmhost-sql"]).env("CC_wasm32_wasip1", "cc").env("AR_wasm32_wasip1", "ar"));
-        let module = target_dir.join(TARGET).join("guest-sql/nmhost-sql.wasm");
-        println!("cargo::rustc-env=NMHOST_BUILT_SQL_MODULE={}", module.display());
+        sql.args(["-p", "nmhost-sql"]).env("CC_wasm32_wasip1", "cc").env("AR_wasm32_wasip1", "ar");
+        // Decimals and hashes multiply 128 bits. The feature is not stable in rustc, which warns of it.
+        run(sql.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128,+wide-arithmetic"));
+        embed(&target_dir.join(TARGET).join("guest-sql/nmhost-sql.wasm"), "nmhost-sql", &out_dir);
     }
+}
+
+/// Writes `NAME.rs`, a `BuiltinModule`. It includes a copy, since another build could replace what was hashed.
+fn embed(module: &Path, name: &str, out_dir: &Path) {
+    let (bytes, copy) = (std::fs::read(module).expect("it was built"), out_dir.join(format!("{name}.wasm")));
+    let hash = *blake3::hash(&bytes).as_bytes();
+    let source =
+        format!("BuiltinModule {{ name: \"{name}.wasm\", bytes: include_bytes!({copy:?}), hash: {hash:?} }}");
+    std::fs::write(&copy, bytes)
+        .and_then(|()| std::fs::write(copy.with_extension("rs"), source))
+        .expect("OUT_DIR is writable");
 }
 
 fn cargo_build(workspace: &Path, profile: &str, target_dir: &Path) -> Command {

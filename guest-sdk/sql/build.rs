@@ -2,6 +2,11 @@ fn main() {
     // DataFusion recurses through plans and expressions, with large frames.
     if std::env::var("CARGO_CFG_TARGET_FAMILY").is_ok_and(|family| family.contains("wasm")) {
         println!("cargo::rustc-link-arg-bins=-zstack-size=16777216");
+        // Without line tables, the linker can shorten the addresses in the code.
+        if std::env::var("DEBUG").is_ok_and(|debug| debug == "false") {
+            println!("cargo::rustc-link-arg-bins=--compress-relocations");
+            println!("cargo::rustc-link-arg-bins=--strip-debug");
+        }
     }
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "driver")]

@@ -75,6 +75,7 @@ mod tests {
             wire::encode(&Ok::<_, ()>(NodeCommand::Grant { container, resources })),
             wire::encode(&ProbeAnswer::Ok(vec![blake3::hash(b"").into()])),
             wire::encode(&FromSubmitter::End(nmhost_protocol::Exit::with_code(3))),
+            wire::encode(&Call::OpenBlockList { blocks: (&BlockId(node.clone(), 1)).into(), section: 2 }),
             wire::encode(&Call::OpenBlocks { blocks: vec![BlockId(node, 1)], section: 2 }),
             wire::encode(&ToNode::Start { container, launch }),
             wire::encode(&ask),

@@ -1,10 +1,12 @@
 //! The `nmhost` binary.
 
+use nmhost_client::BuiltinModule;
+
 /// Embedded here and not in the library, so that neither the library's metadata nor its tests hold a copy.
 #[cfg(feature = "sql")]
-static SQL_MODULE: Option<&[u8]> = Some(include_bytes!(env!("NMHOST_BUILT_SQL_MODULE")));
+static SQL_MODULE: Option<BuiltinModule> = Some(include!(concat!(env!("OUT_DIR"), "/nmhost-sql.rs")));
 #[cfg(not(feature = "sql"))]
-static SQL_MODULE: Option<&[u8]> = None;
+static SQL_MODULE: Option<BuiltinModule> = None;
 
 fn main() -> std::process::ExitCode {
     nmhost::main(SQL_MODULE)

@@ -170,14 +170,14 @@ async fn main() {
     let timeout = Duration::from_secs(60);
     let config = RuntimeConfig {
         abi: Abi { import_prefix: "bench_v", version: 1, task_export: "task" },
-        cache_dir: dir.path().join("cache"),
+        cache: nmhost_runtime::CacheDir { path: dir.path().join("cache"), max_bytes: 4 << 30 },
+        builtins: Default::default(),
         compiler: CompilerConfig {
             program,
             args: vec!["compile".into()],
             timeout,
             memory: 4 << 30,
             concurrency: 1,
-            cache_bytes: 4 << 30,
         },
     };
     let bench = Bench { runtime: Runtime::new(config).unwrap(), dir: dir.path().into() };

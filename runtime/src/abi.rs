@@ -46,26 +46,33 @@ pub enum Transfer {
 
 /// The instance that is making a call.
 pub struct Guest<'a> {
-    pub(crate) memory: &'a [u8],
     pub(crate) globals: Option<Vec<u128>>,
     pub(crate) descriptors: InheritedDescriptors,
     pub(crate) tracker: Option<&'a mut SnapshotTracker>,
     pub(crate) tree: &'a mut FileTree,
+    pub(crate) has_side_effects: &'a mut bool,
 }
 
 impl Guest<'_> {
+    /// Says that this call would show twice if the guest were run again, so that it is never
+    /// [superseded](crate::Outcome::Superseded).
+    pub fn report_side_effect(&mut self) {
+        *self.has_side_effects = true;
+    }
+
     /// Gives the working directory. From now on, every path that this instance or a fork of it gives to WASI is taken
     /// to be absolute.
     pub fn enter_working_directory(&mut self) -> String {
         self.tree.enter_working_directory()
     }
 
-    /// Freezes the memory and globals. Files go in `dir`, unnamed, so that none is ever left behind.
+    /// Freezes the memory and globals. Files go in `dir`, unnamed, so that none is ever left behind. The
+    /// call's request must not be read after this.
     pub fn snapshot(&mut self, dir: &Path) -> io::Result<Snapshot> {
         let (Some(tracker), Some(globals)) = (&mut self.tracker, &self.globals) else {
             let why = "only a job's own instance, with plain numbers in its globals, can be snapshotted";
             return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         };
-        tracker.take(dir, self.memory, globals.clone(), self.descriptors)
+        tracker.take(dir, globals.clone(), self.descriptors)
     }
 }

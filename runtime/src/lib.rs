@@ -20,7 +20,7 @@ mod threads;
 mod wasi;
 
 pub use abi::{Abi, Guest, Host, StopReason, Transfer};
-pub use compile::{CompilerConfig, compiler_main, prepare_cache_dir};
+pub use compile::{CacheDir, CompilerConfig, compile_for_package, compiler_main};
 pub use files::{
     Namespace, PRIVATE_MARKER, PrivateFilter, ResolvedPath, is_private, mark_private, real_path,
 };
@@ -30,8 +30,8 @@ pub use limits::{Charge, CreationRate, SandboxLimit, SandboxLimitExceeded, Sandb
 pub use module::rewritten;
 pub use module::{BadModule, MAX_MODULE_BYTES, ModuleInfo, inspect};
 pub use sandbox::{
-    ForkOptions, Frame, Outcome, Profiler, Program, RunningInstance, Runtime, RuntimeConfig, Sample, Sandbox,
-    SandboxConfig, StartOptions, Termination,
+    BuiltinCode, ForkOptions, Frame, Outcome, Profiler, Program, RunningInstance, Runtime, RuntimeConfig,
+    Sample, Sandbox, SandboxConfig, StartOptions, Termination,
 };
 pub use snapshot::{Snapshot, SnapshotReceiver};
 pub use threads::Spawned;

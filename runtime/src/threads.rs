@@ -19,6 +19,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use wasmtime::Engine;
 
+use crate::engine::Tier;
+
 pub(crate) const TICK: Duration = Duration::from_millis(4);
 /// The most virtual nanoseconds that a sandbox can save up by sleeping.
 const MAX_CREDIT: u64 = 10_000_000;
@@ -40,7 +42,8 @@ struct ThreadPool {
     epoch: AtomicU64,
     /// Counts clock ticks. Unlike the epoch, it does not advance when a task wakes.
     ticks: AtomicU64,
-    engine: OnceLock<Engine>,
+    /// One for each tier.
+    engines: [OnceLock<Engine>; 2],
     tokio: Handle,
 }
 
@@ -72,7 +75,7 @@ impl GuestThreads {
             activity: Condvar::new(),
             epoch: AtomicU64::new(0),
             ticks: AtomicU64::new(0),
-            engine: OnceLock::new(),
+            engines: Default::default(),
             tokio,
         })))
     }
@@ -87,8 +90,8 @@ impl GuestThreads {
     }
 
     /// Makes the end of a slice interrupt this engine's guests.
-    pub fn interrupt(&self, engine: &Engine) {
-        self.0.engine.get_or_init(|| engine.clone());
+    pub fn interrupt(&self, tier: Tier, engine: &Engine) {
+        self.0.engines[tier as usize].get_or_init(|| engine.clone());
     }
 }
 
@@ -118,9 +121,7 @@ impl ThreadPool {
 
     fn end_slices(&self) {
         self.epoch.fetch_add(1, Relaxed);
-        if let Some(engine) = self.engine.get() {
-            engine.increment_epoch();
-        }
+        self.engines.iter().filter_map(OnceLock::get).for_each(Engine::increment_epoch);
     }
 
     fn work(&self) {

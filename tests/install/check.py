@@ -81,6 +81,8 @@ def check_sql(scratch: Path, cleanup: ExitStack) -> None:
     (scratch / "sales.csv").write_text("town,price\nUlm,2\nRye,5\nUlm,1\n")
     query = "SELECT town, sum(price) AS total FROM 'sales.csv' GROUP BY town"
     shell.run(f'nmhost sql --format csv -e "{query}"', ["town,total", "Ulm,3", "Rye,5"])
+    compiled = [file for file in scratch.glob("cache/**/*") if file.stat().st_size > 1 << 20]
+    assert not compiled, f"the package's code was not used: {compiled}"
     shell.run("nmhost new --sql report && cd report")
     shell.run("cargo run --release", ["...Rye...5...", "...Ulm...3.5..."])
     shell.run("cargo test --release", ["test result: ok. 1 passed..."])

@@ -68,3 +68,36 @@ fn the_compile_cache_is_a_part_of_the_cache_size() {
         assert_eq!(compiled(&cluster.dir().join("state/compiled")).len(), 1);
     }
 }
+
+#[test]
+fn only_a_local_master_that_is_asked_to_uses_quick_code() {
+    let mut cluster = Nmhost::new(binary()).cluster();
+    cluster.add_node(NODE);
+    let admin = cluster.admin();
+    admin
+        .job("--quick-compile --master yarn", "echo")
+        .run()
+        .exits_with(2)
+        .says(&["--quick-compile", "local"]);
+    admin.job("--quick-compile --master local[2]", "echo HOME").run().success();
+    let [file] = &compiled(&cluster.root().join("compiled"))[..] else { panic!("there is not one file") };
+    assert!(file.to_string_lossy().ends_with("-quick.cwasm"));
+}
+
+#[test]
+fn a_built_in_module_is_compiled_once_for_all_of_a_users_state_folders() {
+    let folder = Nmhost::new(binary()).empty_cluster();
+    let (cache, program) =
+        (folder.dir().join("cache"), wat::parse_str(r#"(module (func (export "_start")))"#));
+    put(&folder, "tiny.wasm", program.unwrap());
+    for (state, is_first) in [("one", true), ("two", false)] {
+        let sandbox = folder.outsider().command("--sandbox --memory 8g --state-dir").arg(state);
+        let mut daemon = sandbox.env("NMHOST_COMPILE_CACHE", "").env("XDG_CACHE_HOME", &cache).spawn();
+        daemon.next_line();
+        let admin = folder.client(format!("{state}/admin.toml"));
+        let output = admin.command("shell tiny.wasm").run();
+        assert_eq!(output.success().stderr.contains("compiling shell.wasm"), is_first);
+        // The tenant's program stays in the node's own folder.
+        assert_eq!([&cache, &folder.dir().join(state)].map(|dir| compiled(dir).len()), [1, 1]);
+    }
+}

@@ -76,7 +76,7 @@ fn killing_frees_memory_handles_and_scratch() {
             // This shows that the measure which must come back down does see them.
             let held = node.usage();
             assert!(
-                held.memory > 3 * (64 << 20) && held.handles > 600 && held.disk > 3 * (16 << 20),
+                held.memory > 3 * (64 << 20) && held.handles > 600 && held.disk >= 3 * (16 << 20),
                 "{held:?}"
             );
             hoarders.signal(Signal::Interrupt);

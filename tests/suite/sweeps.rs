@@ -169,6 +169,7 @@ fn partitions_stream_through_a_program_whose_failure_is_the_tasks() {
     let pipe = |words| alice.job(&options, &format!("pipe {words}")).run();
     pipe("300000 tool.wasm upper").success().prints("300000 [\"LINE 0\", \"LINE 1\"]\n");
     pipe("300000 tool.wasm head").success().prints("3 [\"line 0\", \"line 100000\"]\n");
+    pipe("0 tool.wasm line-endings").success().prints("15 [\"a\", \"b\"]\n");
     pipe("0 tool.wasm count-stdin 0").success().prints("3 [\"0\", \"0\"]\n");
     pipe("9 tool.wasm count-stdin 7")
         .exits_with(1)

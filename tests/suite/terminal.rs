@@ -145,9 +145,10 @@ fn a_reader_that_stops_reading_does_not_keep_the_command_past_a_timeout_or_a_kil
         assert_eq!(exit_with_unread_output(&alice, &options, both_streams, || ()), 124);
     }
     let kill = || {
+        // Far more than the pipe holds. The log itself stalls at about twice this.
         let is_writing = || {
             alice.applications().len() == 2
-                && alice.command("logs").arg(alice.latest()).run().stdout.len() > 2 << 20
+                && alice.command("logs").arg(alice.latest()).run().stdout.len() > 1 << 20
         };
         eventually(|| holds(is_writing(), "it has written little"));
         alice.command("app kill").arg(alice.latest()).run().success();

@@ -7,7 +7,7 @@ use std::ops::Range;
 use nmhost_protocol::ByteBuf;
 use nmhost_protocol::abi::{Block, BlockId, Operation, Output, SnapshotId, Staged, WriteSummary};
 use nmhost_protocol::events::{SnapshotSize, TaskMetrics};
-use nmhost_protocol::{Exit, NodeId};
+use nmhost_protocol::{BlockList, Exit, NodeId};
 use serde::{Deserialize, Serialize};
 
 /// Names an RDD, and the stage that computes it. A child's is greater than its parents'. A job goes by
@@ -163,7 +163,7 @@ pub struct TaskDescription {
     pub partition: u32,
     pub attempt: u32,
     /// The blocks that the task reads, sorted by stage and partition.
-    pub inputs: Vec<(StagePartitions, Vec<BlockId>)>,
+    pub inputs: Vec<(StagePartitions, BlockList)>,
     pub output: Option<Output>,
 }
 

@@ -104,6 +104,11 @@ pub enum Call {
         blocks: Vec<BlockId>,
         section: u32,
     },
+    /// As [`Call::OpenBlocks`], for the many blocks of a shuffle.
+    OpenBlockList {
+        blocks: crate::BlockList,
+        section: u32,
+    },
     /// Frees blocks, on whichever node. It does not wait.
     DropBlocks(Vec<BlockId>),
 

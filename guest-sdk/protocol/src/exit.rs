@@ -85,6 +85,11 @@ impl Exit {
         Self { message: message.into(), ..self }
     }
 
+    /// What happened, without the backtrace.
+    pub fn summary(&self) -> String {
+        if self.message.is_empty() { format!("exited with code {}", self.code) } else { self.message.clone() }
+    }
+
     /// Whether the program ended by itself, with the code 0.
     pub fn is_success(&self) -> bool {
         self.cause == Cause::Exited && self.code == 0
@@ -93,10 +98,7 @@ impl Exit {
 
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.message.as_str() {
-            "" => write!(f, "exited with code {}", self.code)?,
-            message => f.write_str(message)?,
-        }
+        f.write_str(&self.summary())?;
         if !self.backtrace.is_empty() {
             write!(f, "\nbacktrace:\n{}", self.backtrace.trim_end())?;
         }

@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 pub mod abi;
+mod block_list;
 pub mod commit;
 pub mod connect;
 pub mod events;
@@ -39,6 +40,7 @@ pub mod table;
 pub mod units;
 pub mod wire;
 
+pub use block_list::BlockList;
 pub use exit::{Cause, Exit};
 pub use ids::{ApplicationId, AttemptId, BadId, ContainerId, NodeId};
 pub use resources::Resources;

@@ -156,8 +156,7 @@ fn explain(task: &ShellTask, container: ContainerId, exit: Exit) -> Exit {
         1 => String::new(),
         tries => format!(", try {tries}"),
     };
-    let mut what = exit.clone();
-    what.backtrace.clear();
+    let what = exit.summary();
     exit.with_message(format!("{container} (YARN_SHELL_ID {}{tries}): {what}", task.id))
 }
 

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use nmhost_protocol::BlockList;
 use nmhost_protocol::abi::{BlockId, CHUNK, ErrorKind, FileInfo, Handle, HostError};
 
 use super::FRAME_HEADER;
@@ -88,16 +89,16 @@ impl<T> BlockReader<T> {
     }
 
     /// Like [`open`](Self::open), but also adds the fetched bytes to the shuffle metrics.
-    pub fn open_shuffle(blocks: Vec<BlockId>, section: u32) -> Self {
+    pub fn open_shuffle(blocks: BlockList, section: u32) -> Self {
         let all = 0..blocks.len() as u32;
         Self::open_some_of_shuffle(blocks, all, section)
     }
 
-    pub fn open_some_of_shuffle(mut blocks: Vec<BlockId>, maps: Range<u32>, section: u32) -> Self {
-        let local = task::with(|task| blocks.iter().map(|block| block.0 == task.properties.node).collect());
-        blocks.truncate(maps.end as usize);
-        blocks.drain(..maps.start as usize);
-        Self { local, ..Self::open(blocks, section) }
+    pub fn open_some_of_shuffle(blocks: BlockList, maps: Range<u32>, section: u32) -> Self {
+        let own = task::with(|task| blocks.nodes().iter().position(|node| *node == task.properties.node));
+        let local = blocks.entries(0..blocks.len()).map(|(node, _)| Some(node) == own).collect();
+        let reader = sys::open_block_list(blocks.slice(maps.start as usize..maps.end as usize), section);
+        Self { frames: FrameReader::new(reader.unwrap_or_else(fail_on)), local, records: PhantomData }
     }
 
     /// The next frame's bytes, undecoded.

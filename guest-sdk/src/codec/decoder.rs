@@ -4,6 +4,7 @@ use std::hint::cold_path;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
+use super::floats::Floats;
 use super::{Error, tag};
 use crate::data::utf8::as_text;
 
@@ -203,7 +204,6 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     same_as!(deserialize_str: deserialize_string() deserialize_identifier());
-    same_as!(deserialize_seq: deserialize_tuple(usize));
     same_as! {
         slow_path: deserialize_char() deserialize_u128() deserialize_i128() deserialize_bytes()
         deserialize_byte_buf() deserialize_unit_struct(&str) deserialize_map()
@@ -260,6 +260,19 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             Some(len) => self.seq::<V, false>(len, visitor),
             None => self.slow_path(visitor),
         }
+    }
+
+    #[inline]
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        // The size only says which types are worth a second copy of their visitor.
+        if const { size_of::<V::Value>() >= 24 && align_of::<V::Value>() == 8 }
+            && size_of::<V::Value>() == 8 * len
+            && let Some(mut floats) = Floats::take(&mut self.rest, len, &mut self.used_any)
+        {
+            let value = visitor.visit_seq(&mut floats)?;
+            return if floats.is_empty() { Ok(value) } else { Err(unread()) };
+        }
+        self.deserialize_seq(visitor)
     }
 
     #[inline]

@@ -10,6 +10,7 @@
 
 mod decoder;
 mod encoder;
+mod floats;
 #[cfg(test)]
 mod tests;
 

@@ -188,3 +188,18 @@ fn random_documents_round_trip_and_damaged_ones_never_panic() {
         let _ = decode::<serde_json::Value>(&mut &bytes[..]);
     }
 }
+
+#[test]
+fn what_has_the_size_of_an_array_of_floats_reads_as_it_was_written() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Metres(f64);
+
+    round_trips([1.5, -0.0, f64::MAX]);
+    round_trips([0.25; 31]);
+    round_trips([0.25; 32]);
+    round_trips((Metres(1.0), 2.0, crate::Float(3.0)));
+    round_trips((1.0, 2.0, u64::MAX));
+    round_trips([7_i64, -7, 1 << 62]);
+    assert!(decode::<[f64; 3]>(&mut &bytes_of(&[1.0; 4])[..]).is_err());
+    assert!(decode::<[u64; 3]>(&mut &bytes_of(&[1.0; 3])[..]).is_err());
+}

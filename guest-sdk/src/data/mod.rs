@@ -2,12 +2,16 @@
 
 mod exact_sum;
 mod float;
+pub(crate) mod line_ending;
 mod number;
+pub(crate) mod scan;
 mod text;
 pub mod time;
 pub(crate) mod utf8;
 
+use std::fmt::Display;
 use std::hash::Hash;
+use std::io::Write;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -40,3 +44,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Data for T {}
 pub trait Key: Data + Hash + Eq {}
 
 impl<T: Data + Hash + Eq> Key for T {}
+
+/// Appends an item's text and a line feed. A `String` bypasses the formatter, which costs more than its copy.
+#[inline]
+pub(crate) fn write_line(item: &impl Display, into: &mut Vec<u8>) {
+    match castaway::cast!(item, &String) {
+        Ok(text) => into.extend_from_slice(text.as_bytes()),
+        Err(item) => write!(into, "{item}").unwrap_or_else(crate::task::fail_fatally),
+    }
+    into.push(b'\n');
+}

@@ -99,7 +99,7 @@ impl Date {
 /// accepted, since `01/02/03` could be any of three days.
 fn parse(text: &str) -> Result<(NaiveDateTime, i32), Error> {
     let zoned = |time: DateTime<chrono::FixedOffset>| (time.naive_local(), time.offset().local_minus_utc());
-    if let Some(date) = plain_date(text) {
+    if let Some(date) = plain_date(text.as_bytes()) {
         return Ok((date.and_time(NaiveTime::MIN), 0));
     }
     if let Ok(time) = DateTime::parse_from_rfc3339(text) {
@@ -130,14 +130,32 @@ fn parse(text: &str) -> Result<(NaiveDateTime, i32), Error> {
 }
 
 /// Reads exactly `2031-05-17`, many times as fast as the general parser. A partition's date is read for every row.
-fn plain_date(text: &str) -> Option<NaiveDate> {
-    let number = |digits: &[u8]| {
-        digits.iter().try_fold(0, |number, digit| {
-            digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0'))
-        })
+#[inline]
+fn plain_date(text: &[u8]) -> Option<NaiveDate> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text else { return None };
+    NaiveDate::from_ymd_opt(number([y1, y2, y3, y4])? as i32, number([m1, m2])?, number([d1, d2])?)
+}
+
+/// Likewise for the times that programs write: in UTC, with no fraction or one of three or six digits.
+fn plain_time(text: &[u8]) -> Option<Timestamp> {
+    let (date, time) = text.strip_suffix(b"Z").unwrap_or(text).split_at_checked(10)?;
+    let &[b'T' | b' ', h1, h2, b':', m1, m2, b':', s1, s2, ref fraction @ ..] = time else { return None };
+    let micros = match *fraction {
+        [] => 0,
+        [b'.', a, b, c] => 1000 * number([a, b, c])?,
+        [b'.', a, b, c, d, e, f] => number([a, b, c, d, e, f])?,
+        _ => return None,
     };
-    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.as_bytes() else { return None };
-    NaiveDate::from_ymd_opt(number(&[y1, y2, y3, y4])? as i32, number(&[m1, m2])?, number(&[d1, d2])?)
+    let time = NaiveTime::from_hms_opt(number([h1, h2])?, number([m1, m2])?, number([s1, s2])?)?;
+    let seconds =
+        i64::from(plain_date(date)?.to_epoch_days()) * 86_400 + i64::from(time.num_seconds_from_midnight());
+    Some(Timestamp(seconds * 1_000_000 + i64::from(micros)))
+}
+
+#[inline(always)]
+fn number<const N: usize>(digits: [u8; N]) -> Option<u32> {
+    let value = |number: u32, digit: &u8| number.wrapping_mul(10).wrapping_add(u32::from(digit & 0xf));
+    digits.iter().all(u8::is_ascii_digit).then(|| digits.iter().fold(0, value))
 }
 
 pub const TOO_FINE: &str = "it is finer than a Timestamp's microseconds; read it as a String";
@@ -147,6 +165,12 @@ impl FromStr for Timestamp {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        plain_time(text.as_bytes()).map_or_else(|| Self::from_any_form(text), Ok)
+    }
+}
+
+impl Timestamp {
+    fn from_any_form(text: &str) -> Result<Self, Error> {
         let (clock, ahead) = parse(text)?;
         if clock.nanosecond() % 1000 != 0 {
             return Err(Error::new(TOO_FINE));
@@ -238,3 +262,20 @@ macro_rules! stored_as {
 
 stored_as!(Timestamp, TIMESTAMP, micros, from_micros, "a time like 2031-05-17T09:30:00Z");
 stored_as!(Date, DATE, days, from_days, "a date like 2031-05-17");
+
+#[test]
+fn a_plain_time_reads_as_the_general_parser_reads_it() {
+    let mut plain = 0;
+    for clean in ["0000-01-01T00:00:00", "2032-02-29 23:59:59.999Z", "9999-12-31T19:50:09.012345Z"] {
+        for (at, other) in
+            (0..clean.len()).flat_map(|at| "0123469 :.-+TZ/".chars().map(move |other| (at, other)))
+        {
+            let text = format!("{}{other}{}", &clean[..at], &clean[at + 1..]);
+            if let Some(time) = plain_time(text.as_bytes()) {
+                assert_eq!(Timestamp::from_any_form(&text).ok(), Some(time), "{text}");
+                plain += 1;
+            }
+        }
+    }
+    assert!(plain > 200, "{plain}");
+}

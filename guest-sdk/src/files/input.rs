@@ -13,6 +13,7 @@ use super::find::find_all;
 use super::partition_value;
 use super::position::SplitSource;
 use super::splits::{FileSplit, InputSplits};
+use crate::rdd::expand;
 use crate::task::origin;
 use crate::{Accumulator, Items, Rdd, SparkContext};
 
@@ -277,7 +278,7 @@ impl SparkContext {
         let mut rdd = Rdd::new(operator, splits.partitions, Vec::new(), move |partition| {
             origin::track();
             let read = read.clone();
-            let items = splits.for_partition(partition).into_iter().flat_map(move |split| {
+            let items = expand(splits.for_partition(partition).into_iter(), move |split| {
                 origin::open(SplitSource::whole(&split.file.info));
                 read(split)
             });

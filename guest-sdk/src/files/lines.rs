@@ -10,6 +10,7 @@ use super::input_file::InputFile;
 use super::position::SplitSource;
 use super::source::ByteSource;
 use super::splits::FileSplit;
+use crate::data::line_ending;
 use crate::task::origin;
 use crate::{Text, task};
 
@@ -65,7 +66,7 @@ impl LineChunks {
             if ending + 1 == self.buffer.len() {
                 self.read();
             }
-            return self.consume(ending + ending_len(&self.buffer[ending..]));
+            return self.consume(ending + line_ending::len(&self.buffer[ending..]));
         }
         self.end = self.at;
     }
@@ -88,7 +89,7 @@ impl LineChunks {
             let ending = memchr2(b'\n', b'\r', &sure[from..]).map(|ending| from + ending);
             let before = || memrchr2(b'\n', b'\r', &sure[searched..from]).map(|ending| searched + ending);
             if let Some(ending) = ending.or_else(before) {
-                return ending + ending_len(&self.buffer[ending..]);
+                return ending + line_ending::len(&self.buffer[ending..]);
             }
             searched = sure.len();
             self.refuse_if_too_long(searched);
@@ -120,6 +121,7 @@ impl LineChunks {
 impl Iterator for LineChunks {
     type Item = Text;
 
+    #[inline(never)]
     fn next(&mut self) -> Option<Text> {
         self.advance().then(|| {
             self.count_as_input();
@@ -136,21 +138,19 @@ pub fn without_counting_input<R>(look: impl FnOnce() -> R) -> R {
     seen
 }
 
-#[inline]
-fn ending_len(from_ending: &[u8]) -> usize {
-    if matches!(from_ending, [b'\r', b'\n', ..]) { 2 } else { 1 }
-}
-
-/// Cuts a chunk into lines.
-pub fn split<T>(chunk: Text, make: impl Fn(&Text, Range<usize>) -> T) -> impl Iterator<Item = T> {
-    let mut start = 0;
+/// The lines of a split, each as `make` cuts it from its chunk.
+pub fn split<T>(split: FileSplit, make: impl Fn(&Text, Range<usize>) -> T) -> impl Iterator<Item = T> {
+    let (mut chunks, mut chunk, mut start) = (LineChunks::of(split), Text::default(), 0);
     std::iter::from_fn(move || {
-        let rest = chunk.as_bytes().get(start..).filter(|rest| !rest.is_empty())?;
-        let len = memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
-        let line = start..start + len;
-        start = line.end + ending_len(&rest[len..]);
-        origin::advance();
-        Some(make(&chunk, line))
+        loop {
+            if let Some(line) = line_ending::next_line(chunk.as_bytes(), &mut start) {
+                origin::advance();
+                return Some(make(&chunk, line));
+            }
+            // The old chunk goes first, so that the new one can have its memory.
+            chunk = Text::default();
+            (chunk, start) = (chunks.as_mut()?.next()?, 0);
+        }
     })
 }
 
@@ -170,8 +170,8 @@ impl<'b> Line<'b> {
     /// The first line of `bytes`, which are at `offset` in their file.
     #[inline]
     fn first(bytes: &'b [u8], offset: u64) -> Self {
-        match memchr2(b'\n', b'\r', bytes) {
-            Some(len) => Self { offset, bytes: &bytes[..len + ending_len(&bytes[len..])], len },
+        match line_ending::find(bytes) {
+            Some(len) => Self { offset, bytes: &bytes[..len + line_ending::len(&bytes[len..])], len },
             None => Self { offset, bytes, len: bytes.len() },
         }
     }

@@ -1,7 +1,6 @@
 //! Reads and writes text files by line, and reads whole files.
 
 use std::fmt::Display;
-use std::io::Write;
 use std::ops::Range;
 
 use nmhost_protocol::units::Size;
@@ -11,6 +10,7 @@ use super::lines::{self, LineChunks, LineReader, Lines};
 use super::output::FileFormat;
 use super::source::ByteSource;
 use super::splits::FileSplit;
+use crate::data::write_line;
 use crate::task::{self, fail_fatally};
 use crate::{Input, Output, Rdd, Result, SparkContext, Text};
 
@@ -109,9 +109,7 @@ impl SparkContext {
         input: Input,
         make: impl Fn(&Text, Range<usize>) -> T + Copy + Send + Sync + 'static,
     ) -> Rdd<'static, T> {
-        self.read(operator, input, move |split| {
-            LineChunks::of(split).into_iter().flatten().flat_map(move |chunk| lines::split(chunk, make))
-        })
+        self.read(operator, input, move |split| lines::split(split, make))
     }
 }
 
@@ -158,10 +156,7 @@ impl<'a, T: 'a> Rdd<'a, T> {
         T: Display,
     {
         self.save("save_as_text_file", &output.into(), FileFormat::TEXT, |items, file| {
-            file.write_each(items, |item, bytes| {
-                write!(bytes, "{item}").unwrap_or_else(fail_fatally);
-                bytes.push(b'\n');
-            })
+            file.write_each(items, |item, bytes| write_line(&item, bytes))
         })
     }
 

@@ -1,7 +1,9 @@
 //! Streams partitions through another program.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
+use crate::data::utf8::as_text;
+use crate::data::{line_ending, write_line};
 use crate::task::{fail_fatally, fail_on};
 use crate::{Items, Rdd, sys};
 
@@ -30,10 +32,10 @@ impl<'a, T: Display + 'a> Rdd<'a, T> {
             running: sys::Reader(sys::pipe(program.clone(), args.clone()).unwrap_or_else(fail_on)),
             program: program.clone(),
             items: Some(items),
-            input: String::new(),
+            input: Vec::new(),
             output: Vec::new(),
-            taken: 0,
-            searched: 0,
+            lines: String::new(),
+            start: 0,
         })
     }
 }
@@ -43,27 +45,26 @@ struct Piped<'a, T> {
     program: String,
     /// `None` once stdin has ended.
     items: Option<Items<'a, T>>,
-    input: String,
+    input: Vec<u8>,
+    /// What the program has printed after `lines`.
     output: Vec<u8>,
-    /// How much of `output` has been given as lines, and how far it is known to have no more.
-    taken: usize,
-    searched: usize,
+    /// Whole lines, which have been given up to `start`.
+    lines: String,
+    start: usize,
 }
 
 impl<T: Display> Piped<'_, T> {
     /// Adds to `output`, unless the program has ended.
     fn read_more(&mut self) -> bool {
-        self.output.drain(..self.taken);
-        (self.taken, self.searched) = (0, self.output.len());
         while sys::read(self.running.0, &mut self.output).unwrap_or_else(fail_on) == 0 {
             let Some(items) = &mut self.items else { return false };
             self.input.clear();
             while self.input.len() < WRITE_BYTES
                 && let Some(item) = items.next()
             {
-                writeln!(self.input, "{item}").expect("an item can be displayed");
+                write_line(&item, &mut self.input);
             }
-            sys::write(self.running.0, 0, self.input.as_bytes()).unwrap_or_else(fail_on::<()>);
+            sys::write(self.running.0, 0, &self.input).unwrap_or_else(fail_on::<()>);
             if self.input.len() < WRITE_BYTES {
                 self.items = None;
                 sys::write(self.running.0, 1, &[]).unwrap_or_else(fail_on::<()>);
@@ -71,26 +72,42 @@ impl<T: Display> Piped<'_, T> {
         }
         true
     }
+
+    /// Replaces `lines` with the next whole ones, and gives whether there are any.
+    #[inline(never)]
+    fn read_lines(&mut self) -> bool {
+        let end = loop {
+            // A CR at the end may be the first half of a CRLF.
+            let searched = self.output.len().saturating_sub(1);
+            if !self.read_more() {
+                break self.output.len();
+            }
+            let sure = self.output.strip_suffix(b"\r").unwrap_or(&self.output);
+            if let Some(ending) = memchr::memrchr2(b'\n', b'\r', &sure[searched..]) {
+                break searched + ending + 1;
+            }
+        };
+        let Some(text) = as_text(&self.output[..end]) else {
+            return fail_fatally(format_args!(
+                "{} printed a line that is not UTF-8; pipe carries text",
+                self.program
+            ));
+        };
+        text.clone_into(&mut self.lines);
+        self.output.drain(..end);
+        self.start = 0;
+        end > 0
+    }
 }
 
 impl<T: Display> Iterator for Piped<'_, T> {
     type Item = String;
 
+    #[inline]
     fn next(&mut self) -> Option<String> {
-        let end = loop {
-            match memchr::memchr(b'\n', &self.output[self.searched..]) {
-                Some(place) => break self.searched + place,
-                None if self.read_more() => {}
-                None if self.output.is_empty() => return None,
-                None => break self.output.len(),
-            }
-        };
-        let line = &self.output[self.taken..end];
-        let line = String::from_utf8(line.strip_suffix(b"\r").unwrap_or(line).into());
-        self.taken = self.output.len().min(end + 1);
-        self.searched = self.taken;
-        Some(line.unwrap_or_else(|_| {
-            fail_fatally(format_args!("{} printed a line that is not UTF-8; pipe carries text", self.program))
-        }))
+        if self.start >= self.lines.len() && !self.read_lines() {
+            return None;
+        }
+        line_ending::next_line(self.lines.as_bytes(), &mut self.start).map(|line| self.lines[line].into())
     }
 }

@@ -127,21 +127,8 @@ impl<'a, T> Items<'a, T> {
         Self { batch: Batch { items: Default::default(), origins: Vec::new() }, source }
     }
 
-    /// Like `flat_map`, whose steps are not inlined when the inner iterator has much code.
-    pub(crate) fn expand<I: IntoIterator>(
-        mut self,
-        mut f: impl FnMut(T) -> I,
-    ) -> impl Iterator<Item = I::Item> {
-        let mut inner = None;
-        std::iter::from_fn(move || {
-            loop {
-                if let Some(item) = inner.as_mut().and_then(I::IntoIter::next) {
-                    return Some(item);
-                }
-                inner = None;
-                inner = Some(f(self.next()?).into_iter());
-            }
-        })
+    pub(crate) fn expand<I: IntoIterator>(self, f: impl FnMut(T) -> I) -> impl Iterator<Item = I::Item> {
+        expand(self, f)
     }
 
     /// Those of the next items that have been computed already, and at least one.
@@ -153,6 +140,23 @@ impl<'a, T> Items<'a, T> {
         }
         (self.batch.len() > 0).then_some(&mut self.batch)
     }
+}
+
+/// Like `flat_map`, whose steps are not inlined when the inner iterator has much code.
+pub(crate) fn expand<T, I: IntoIterator>(
+    mut outer: impl Iterator<Item = T>,
+    mut f: impl FnMut(T) -> I,
+) -> impl Iterator<Item = I::Item> {
+    let mut inner = None;
+    std::iter::from_fn(move || {
+        loop {
+            if let Some(item) = inner.as_mut().and_then(I::IntoIter::next) {
+                return Some(item);
+            }
+            inner = None;
+            inner = Some(f(outer.next()?).into_iter());
+        }
+    })
 }
 
 impl<T> Iterator for Items<'_, T> {

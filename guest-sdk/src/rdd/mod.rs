@@ -13,9 +13,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use nmhost_protocol::abi::{Block, BlockId};
+use nmhost_protocol::BlockList;
+use nmhost_protocol::abi::Block;
 
 pub use self::items::Items;
+pub(crate) use self::items::expand;
 
 use self::node::Work;
 pub use self::node::{Dependency, Parents, RddNode};
@@ -89,7 +91,7 @@ trait Body<T>: Work {
 /// How partitions go into blocks and back. Only `cache` knows that `T` is [`Data`].
 struct Cache<T> {
     write: fn(Items<'_, T>) -> Block,
-    read: fn(Vec<BlockId>) -> Items<'static, T>,
+    read: fn(BlockList) -> Items<'static, T>,
 }
 
 struct Computed<'a, T, F> {
@@ -204,7 +206,7 @@ impl<T: Data> Rdd<'_, T> {
     pub(crate) fn store(&self) {
         self.body.cache().get_or_init(|| Cache {
             write: |items| BlockWriter::write_all(items),
-            read: |blocks| Items::new(BlockReader::open(blocks, 0)),
+            read: |blocks| Items::new(BlockReader::open(blocks.ids().collect(), 0)),
         });
         self.node.set_stored(true);
     }

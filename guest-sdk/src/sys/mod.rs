@@ -21,7 +21,7 @@ use nmhost_protocol::abi::{
 };
 use nmhost_protocol::events::SnapshotSize;
 use nmhost_protocol::table::PartitionFilter;
-use nmhost_protocol::{ByteBuf, wire};
+use nmhost_protocol::{BlockList, ByteBuf, wire};
 use serde::Serialize;
 
 type Result<T> = std::result::Result<T, HostError>;
@@ -118,6 +118,10 @@ pub fn finish_block(writer: Handle) -> Result<Block> {
 
 pub fn open_blocks(blocks: Vec<BlockId>, section: u32) -> Result<Handle> {
     open(Call::OpenBlocks { blocks, section })
+}
+
+pub fn open_block_list(blocks: BlockList, section: u32) -> Result<Handle> {
+    open(Call::OpenBlockList { blocks, section })
 }
 
 pub fn drop_blocks(blocks: Vec<BlockId>) -> Result<()> {

@@ -18,7 +18,7 @@ use std::time::Instant;
 use nmhost_protocol::abi::{BlockId, Call, ErrorKind, HostError, MAX_MESSAGE};
 use nmhost_protocol::events::TaskMetrics;
 use nmhost_protocol::units::Size;
-use nmhost_protocol::wire;
+use nmhost_protocol::{BlockList, wire};
 
 pub use self::context::TaskContext;
 use crate::accumulator::TaskAccumulators;
@@ -98,7 +98,7 @@ pub fn with<R>(action: impl FnOnce(&mut Task) -> R) -> R {
 
 /// The blocks that the master has given this task for a stage, if it is to read that stage.
 #[inline(never)]
-pub fn input(source: StagePartitions) -> Option<Vec<BlockId>> {
+pub fn input(source: StagePartitions) -> Option<BlockList> {
     with(|Task { description: TaskDescription { inputs, .. }, .. }| {
         Some(inputs[inputs.binary_search_by_key(&source, |(source, _)| *source).ok()?].1.clone())
     })
@@ -118,7 +118,7 @@ pub fn fail(mut failure: TaskFailure) -> ! {
 #[cold]
 pub fn fail_on<T>(HostError { kind, message, block }: HostError) -> T {
     let is_input = |block: &BlockId| {
-        with(|task| task.description.inputs.iter().any(|(_, blocks)| blocks.contains(block)))
+        with(|task| task.description.inputs.iter().any(|(_, blocks)| blocks.ids().any(|own| own == *block)))
     };
     fail(match (kind, block.filter(is_input)) {
         (_, Some(block)) => TaskFailure::Fetch { block, whole_node: kind == ErrorKind::NodeLost, message },

@@ -72,8 +72,7 @@ enum Author {
 
 /// Returns untrusted text with no control characters left that a terminal would act on.
 pub fn plain(text: &str) -> String {
-    let harmless = |c: char| !c.is_control() || matches!(c, '\n' | '\t');
-    text.chars().map(|c| if harmless(c) { c.to_string() } else { c.escape_default().collect() }).collect()
+    nmhost_common::terminal::escape_controls(text, &['\n', '\t'])
 }
 
 impl Console {

@@ -17,7 +17,7 @@ use nmhost_node_manager::localization::{check_hash, lay_out, unpack};
 use nmhost_protocol::abi::{ErrorKind, HostError};
 use nmhost_protocol::settings::{DEFAULT_MEMORY, DRIVER_MEMORY};
 use nmhost_protocol::units::MIB;
-use nmhost_protocol::{Exit, Resources};
+use nmhost_protocol::{Cause, Exit, Resources};
 use nmhost_rpc::messages::{ApplicationSpec, AttemptContext, LocalResource, ResourceKind};
 use nmhost_rpc::net::ConnectionPool;
 use nmhost_runtime::Runtime;
@@ -26,16 +26,18 @@ use nmhost_storage::{Exports, Mounts, S3, S3Endpoint, Storage};
 use super::deliveries::Deliveries;
 use super::package::Content;
 use super::submission::Reports;
-use super::{Console, Package};
+use super::{Client, Console, Package};
 
 pub struct Driver {
     spec: Arc<ApplicationSpec>,
     connections: Arc<ConnectionPool>,
+    local_node: Option<nmhost_node_manager::LocalNode>,
     runtime: Runtime,
     limits: Limits,
     memory: u64,
     mounts: Mounts,
-    module: PathBuf,
+    /// Where the module is compiled from, and its content unless it has been written there.
+    module: (PathBuf, Option<Content>),
     pub session: Option<SessionOffer>,
     deliveries: Arc<Deliveries>,
     dir: ScratchDir,
@@ -43,30 +45,27 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn prepare(
-        package: &Package,
-        exports: &Exports,
-        connections: Arc<ConnectionPool>,
-        runtime: Runtime,
-    ) -> Result<Self> {
+    pub fn prepare(package: &Package, exports: &Exports, client: &Client, runtime: Runtime) -> Result<Self> {
         let spec = Arc::new(package.spec.clone());
         let limits = Limits::of_submitter(&spec.settings)?;
         let temporary = TempDir::new()?;
+        let copy_of = |index: usize| temporary.path().join(index.to_string());
         let copies =
-            spec.all_resources().zip(&package.sources).enumerate().map(|(index, (resource, source))| {
-                if let (0, Some(copy)) = (index, &package.module_copy) {
-                    return Ok(copy.clone());
-                }
-                let copy = temporary.path().join(index.to_string());
-                localize(resource, source, &copy, &limits).map(|()| copy)
+            (1..).zip(spec.resources.iter().zip(&package.sources[1..])).map(|(index, (resource, source))| {
+                localize(resource, source, &copy_of(index), &limits).map(|()| Some(copy_of(index)))
             });
-        let mut copies: Vec<_> = copies.collect::<Result<_>>()?;
-        let (module, dir) = (copies.remove(0), ScratchDir::new(temporary.path().join("work")));
+        let copies: Vec<_> = copies.collect::<Result<_>>()?;
+        let module = match &package.module_copy {
+            Some(copy) => (copy.clone(), None),
+            None => (copy_of(0), Some(package.sources[0].clone())),
+        };
+        let dir = ScratchDir::new(temporary.path().join("work"));
         let mounts = lay_out(&spec, &copies, exports, &dir, "this machine")?;
         let memory = spec.settings.size(DRIVER_MEMORY, MIB)?.unwrap_or(DEFAULT_MEMORY);
         Ok(Self {
             spec,
-            connections,
+            connections: client.connections.clone(),
+            local_node: client.local_node.clone(),
             runtime,
             limits,
             memory,
@@ -84,6 +83,7 @@ impl Driver {
         let Self {
             spec,
             connections,
+            local_node,
             runtime,
             limits,
             memory,
@@ -102,7 +102,15 @@ impl Driver {
                 console.say(&format!("this machine is {notice}"));
             }
         };
-        let program = load_program(&runtime, &spec.module, module, None, notify).await;
+        let program = match (runtime.find(spec.module.hash.0).await, module) {
+            (Some(program), _) => Ok(program),
+            (None, (copy, content)) => {
+                match content.map_or(Ok(()), |content| localize(&spec.module, &content, &copy, &limits)) {
+                    Ok(()) => load_program(&runtime, &spec.module, copy, None, notify).await,
+                    Err(error) => Err(Exit::new(Cause::Refused, format!("{error:#}"))),
+                }
+            }
+        };
         unfinished.is_compiling.store(false, Relaxed);
         let program = match program {
             Ok(program) => program,
@@ -118,7 +126,7 @@ impl Driver {
         };
         let (attempt, user, secret) = (report.attempt, report.user, rand::random());
         let context = AttemptContext { attempt, user, spec: spec.clone(), master_node, secret };
-        let masters = MasterConnector::new(connections.clone(), reports);
+        let masters = MasterConnector::new(connections.clone(), reports, local_node);
         let s3 = S3::new(&spec.env, s3_endpoints(masters.clone()));
         let storage = Storage::new(mounts, s3, attempt, connections.clone());
         let first = GuestServices::new(context, None, connections, runtime, limits, storage, dir)

@@ -33,13 +33,11 @@ use following::Updates;
 use futures::future::select_ok;
 pub use local::LocalCluster;
 pub use local_environment::{FileOptions, LocalEnvironment};
-use nmhost_node_manager::guest::{CompileLimits, compile_cache_size, shared_compile_cache, start_runtime};
 use nmhost_protocol::ApplicationId;
 use nmhost_rpc::auth::ClusterFile;
 use nmhost_rpc::messages::RmRequest;
 use nmhost_rpc::net::{ConnectionPool, Endpoint};
-use nmhost_runtime::Runtime;
-pub use package::{BuiltinModules, Module, Package, PackagedFile};
+pub use package::{BuiltinModule, BuiltinModules, Module, Package, PackagedFile};
 use serde::de::DeserializeOwned;
 pub use submission::Submitted;
 pub use sweep::SweepOptions;
@@ -54,6 +52,7 @@ pub struct Client {
     connections: Arc<ConnectionPool>,
     pub address: String,
     pub file: ClusterFile,
+    local_node: Option<nmhost_node_manager::LocalNode>,
 }
 
 impl Client {
@@ -69,7 +68,7 @@ impl Client {
         let (endpoint, _) = select_ok(cluster.resource_managers().iter().map(|it| near(it))).await?;
         let connections = Arc::new(ConnectionPool::new(endpoint, cluster.resource_managers(), RM_TIMEOUT));
         *connections.leader.unwritable_timeout.lock() = UNWRITABLE_TIMEOUT;
-        Ok(Self { connections, address: address.into(), file: cluster.clone() })
+        Ok(Self { connections, address: address.into(), file: cluster.clone(), local_node: None })
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, question: &RmRequest) -> Result<T> {
@@ -94,12 +93,4 @@ impl Client {
     pub async fn close(self) {
         self.connections.endpoint.close().await;
     }
-}
-
-/// Returns the runtime for guests on the submitter's own machine. Each user has a cache of compiled code.
-pub fn own_runtime() -> Result<Runtime> {
-    let default = dirs::cache_dir().unwrap_or_else(|| "/nonexistent".into()).join("nmhost/compiled");
-    let mut limits = CompileLimits::default();
-    limits.cache_bytes = compile_cache_size()?.unwrap_or(limits.cache_bytes);
-    start_runtime(shared_compile_cache().unwrap_or(default), limits)
 }

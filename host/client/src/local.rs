@@ -9,7 +9,7 @@ use nmhost_node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
 use nmhost_protocol::Resources;
 use nmhost_resource_manager::{ResourceManager, ResourceManagerConfig};
 use nmhost_rpc::auth::{Identity, Role};
-use nmhost_rpc::messages::ApplicationSpec;
+use nmhost_rpc::messages::{ApplicationSpec, ResourceKind};
 use nmhost_runtime::Runtime;
 use nmhost_storage::Exports;
 
@@ -25,8 +25,8 @@ pub struct LocalCluster {
 
 impl LocalCluster {
     /// Starts a cluster that exports only the folders that `spec` grants, and has as much memory as `spec` asks for.
-    pub async fn start(spec: &ApplicationSpec, cores: u32) -> Result<(Self, Client)> {
-        let (dir, runtime) = (TempDir::new()?, super::own_runtime()?);
+    pub async fn start(spec: &ApplicationSpec, cores: u32, runtime: Runtime) -> Result<(Self, Client)> {
+        let dir = TempDir::new()?;
         let config = ResourceManagerConfig::local(dir.path().into());
         let binding = config.binding.clone();
         let (resource_manager, _) = ResourceManager::start(config).await?;
@@ -48,19 +48,27 @@ impl LocalCluster {
         let node = node.await?;
         let client =
             Client::new(&resource_manager.addresses.cluster_file(&Identity::of(Role::Admin))?).await?;
+        let client = Client { local_node: Some(node.as_local()), ..client };
         Ok((Self { runtime, resource_manager, node, dir }, client))
     }
 
-    /// Writes the module once, for the ResourceManager, the node and the driver to share. Sending it between them would
-    /// take most of the time that a large module needs to start.
-    pub async fn share_module(&self, package: &mut Package) -> Result<()> {
-        let Content::Memory(bytes) = &package.sources[0] else { return Ok(()) };
-        let (module, copy) = (&package.spec.module, self.dir.path().join("module.wasm"));
+    /// Writes each module at most once, for the ResourceManager, the node and the driver to share. Sending it between
+    /// them would take most of the time that a large module needs to start.
+    pub async fn share_modules(&self, package: &mut Package) -> Result<()> {
         let user = Identity::of(Role::Admin).name;
-        std::fs::write(&copy, bytes)?;
-        self.resource_manager.adopt(&user, module, &copy).await?;
-        self.node.adopt(&user, module, &copy).await?;
-        package.module_copy = Some(copy);
+        for (index, (module, source)) in package.spec.all_resources().zip(&package.sources).enumerate() {
+            let (ResourceKind::Module, Content::Memory(bytes)) = (module.kind, source) else { continue };
+            let copy = self.dir.path().join(format!("module-{index}.wasm"));
+            if self.runtime.find(module.hash.0).await.is_some() {
+                // The node shares this runtime, and so never asks for the content.
+                std::fs::write(&copy, [])?;
+            } else {
+                std::fs::write(&copy, bytes)?;
+                self.node.adopt(&user, module, &copy).await?;
+                package.module_copy = package.module_copy.take().or((index == 0).then(|| copy.clone()));
+            }
+            self.resource_manager.adopt(&user, module, &copy).await?;
+        }
         Ok(())
     }
 

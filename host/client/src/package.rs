@@ -18,26 +18,30 @@ use nmhost_runtime::{MAX_MODULE_BYTES, ModuleInfo, inspect};
 
 use crate::deliveries::Deliveries;
 
-/// The guest modules that the binary embeds. The binary passes them in, so that an SDK change rebuilds no library.
+/// A guest module that the binary embeds.
+#[derive(Clone, Copy)]
+pub struct BuiltinModule {
+    pub name: &'static str,
+    pub bytes: &'static [u8],
+    /// The bytes' BLAKE3, which is known from the build, so that no start reads them.
+    pub hash: [u8; 32],
+}
+
+/// The binary passes these in, so that an SDK change rebuilds no library.
 pub struct BuiltinModules {
-    pub examples: &'static [u8],
-    pub parquet_examples: &'static [u8],
-    pub shell_master: &'static [u8],
+    pub examples: BuiltinModule,
+    pub parquet_examples: BuiltinModule,
+    pub shell_master: BuiltinModule,
 }
 
 impl BuiltinModules {
     pub fn example(&self, name: &str) -> Result<Module, Exit> {
-        // These examples have their own module, since Parquet would more than double what the others hash, send and compile.
-        let (file, bytes) = if matches!(name, "sessions" | "etl") {
-            ("parquet-examples.wasm", self.parquet_examples)
+        // These examples have their own module, since Parquet would more than double what the others send and compile.
+        Module::builtin(if matches!(name, "sessions" | "etl") {
+            self.parquet_examples
         } else {
-            ("examples.wasm", self.examples)
-        };
-        Module::builtin(file, bytes)
-    }
-
-    pub fn shell_master(&self) -> Result<Module, Exit> {
-        Module::builtin("shell.wasm", self.shell_master)
+            self.examples
+        })
     }
 }
 
@@ -93,8 +97,8 @@ impl Package {
 
 impl Module {
     /// A module that the binary embeds, of which a node keeps one copy for all users.
-    pub fn builtin(name: &str, bytes: &'static [u8]) -> Result<Self, Exit> {
-        Self::new(name, Bytes::from_static(bytes), Visibility::Public)
+    pub fn builtin(BuiltinModule { name, bytes, hash }: BuiltinModule) -> Result<Self, Exit> {
+        Self::new(name, Bytes::from_static(bytes), ContentHash(hash), Visibility::Public)
     }
 
     pub fn read(path: &Path, visibility: Visibility) -> Result<Self, Exit> {
@@ -111,7 +115,8 @@ impl Module {
             _ => unreadable(format!("{shown} cannot be read: {error}")),
         })?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Self::new(&name, bytes.into(), visibility)
+        let hash = blake3::hash(&bytes).into();
+        Self::new(&name, bytes.into(), hash, visibility)
     }
 
     /// As [`Self::read`], but it keeps no copy in memory, and reads the file again to upload it.
@@ -126,10 +131,10 @@ impl Module {
         self.info.exports(MASTER_EXPORT)
     }
 
-    fn new(name: &str, bytes: Bytes, visibility: Visibility) -> Result<Self, Exit> {
+    fn new(name: &str, bytes: Bytes, hash: ContentHash, visibility: Visibility) -> Result<Self, Exit> {
         let info = inspect(&bytes, &ABI)
             .map_err(|problem| Exit::new(Cause::BadModule, format!("{name}: {problem}")))?;
-        let (hash, kind) = (blake3::hash(&bytes).into(), ResourceKind::Module);
+        let kind = ResourceKind::Module;
         let resource = LocalResource { name: name.into(), hash, bytes: bytes.len() as u64, kind, visibility };
         Ok(Self { packed: PackagedFile { resource, source: Content::Memory(bytes) }, info })
     }

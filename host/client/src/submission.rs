@@ -54,9 +54,7 @@ impl Client {
     ) -> Result<Submitted> {
         let (spec, drives) = (&package.spec, package.spec.kind == MasterKind::ClientJob);
         let exports = Arc::new(if drives { Exports::of(spec)? } else { Exports::default() });
-        let driver = drives
-            .then(|| Driver::prepare(package, &exports, self.connections.clone(), runtime()?))
-            .transpose()?;
+        let driver = drives.then(|| Driver::prepare(package, &exports, self, runtime()?)).transpose()?;
         let (connections, token) = (self.connections.clone(), rand::random());
         let submit = RmRequest::Submit { spec: Box::new(spec.clone()), shares_folders: drives, token };
         loop {
@@ -175,7 +173,7 @@ impl Submitted {
             match driver {
                 Some(driver) => driver.run(reports, console).await,
                 None if stdin == Stdin::Streamed => {
-                    stream_stdin(MasterConnector::new(connections.clone(), reports)).await
+                    stream_stdin(MasterConnector::new(connections.clone(), reports, None)).await
                 }
                 None => std::future::pending().await,
             }

@@ -10,6 +10,7 @@ pub mod machine;
 pub mod paths;
 pub mod redaction;
 pub mod temp_dir;
+pub mod terminal;
 
 /// The version of nmhost.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

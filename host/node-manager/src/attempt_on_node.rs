@@ -7,6 +7,7 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use nmhost_common::file_cache::PinnedEntry;
 use nmhost_common::files::{self, ScratchDir};
+use nmhost_common::limits::Limits;
 use nmhost_protocol::{Cause, ContainerId, Exit};
 use nmhost_rpc::messages::{AttemptContext, LocalResource, NodeEvent, ResourceKind};
 use nmhost_runtime::{Profiler, Program};
@@ -38,8 +39,8 @@ pub struct AttemptOnNode {
     pub profilers: Mutex<Vec<Profiler>>,
     pub stdin: StdinRelay,
     localized: OnceCell<Result<Localized, Exit>>,
-    /// Pins each of the spec's resources in the cache. The module comes first.
-    pinned_files: Mutex<Vec<PinnedEntry>>,
+    /// Pins each of the spec's resources in the cache, if the node needs a copy. The module comes first.
+    pinned_files: Mutex<Vec<Option<PinnedEntry>>>,
 }
 
 struct Localized {
@@ -95,10 +96,13 @@ impl AttemptOnNode {
             }
         };
         let program = &self.localized().await?.programs[index];
-        let (copy, user) = (self.pinned_files.lock()[index].clone(), Some(&*self.context.user));
+        let user = Some(&*self.context.user);
         let notify =
             |notice| self.log_shipper.notify(container, format!("node {} is {notice}", self.node.id));
-        let load = || Box::pin(load_program(&self.node.runtime, resource, copy, user, notify));
+        let load = || {
+            let copy = self.pinned_files.lock()[index].clone().expect("a module has a program or a copy");
+            Box::pin(load_program(&self.node.runtime, resource, copy, user, notify))
+        };
         Ok((resource, program.get_or_init(load).await.as_ref().map_err(Exit::clone)?))
     }
 
@@ -111,10 +115,10 @@ impl AttemptOnNode {
     async fn localize(&self) -> Result<Localized> {
         let (node, context) = (&self.node, &self.context);
         let limits = node.limits.lowered_by(&context.spec.settings)?;
-        let fetches: Vec<_> =
-            context.spec.all_resources().map(|file| node.localizer.fetch(context, file, &limits)).collect();
-        let pinned_files: Vec<_> = stream::iter(fetches).buffered(DOWNLOADS_AT_ONCE).try_collect().await?;
-        let paths: Vec<_> = pinned_files.iter().map(|lease| lease.path.clone()).collect();
+        let fetches: Vec<_> = context.spec.all_resources().map(|file| self.fetch(file, &limits)).collect();
+        let (programs, pinned_files): (Vec<_>, Vec<_>) =
+            stream::iter(fetches).buffered(DOWNLOADS_AT_ONCE).try_collect().await?;
+        let paths: Vec<_> = pinned_files.iter().map(|lease| Some(lease.as_ref()?.path.clone())).collect();
         *self.pinned_files.lock() = pinned_files;
 
         // The name is random, because a folder from this attempt's earlier time on the node may still exist.
@@ -138,10 +142,26 @@ impl AttemptOnNode {
                     GuestServices::new(context, id, connections, runtime, limits, storage, dir)
                         .fetching_through(log_shipper),
                 ),
-                programs: paths.iter().map(|_| OnceCell::new()).collect(),
+                programs: programs.into_iter().map(|program| OnceCell::new_with(program.map(Ok))).collect(),
             })
         })
         .await?
+    }
+
+    /// A module that is already compiled needs no copy, and containers download their own parts of a pack.
+    async fn fetch(
+        &self,
+        file: &LocalResource,
+        limits: &Limits,
+    ) -> Result<(Option<Program>, Option<PinnedEntry>)> {
+        let program = match file.kind {
+            ResourceKind::Module => self.node.runtime.find(file.hash.0).await,
+            _ => None,
+        };
+        if program.is_some() || file.kind == ResourceKind::Pack {
+            return Ok((program, None));
+        }
+        Ok((None, Some(self.node.localizer.fetch(&self.context, file, limits).await?)))
     }
 
     pub async fn close(self: Arc<Self>) {

@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use nmhost_common::limits::Limits;
 use nmhost_protocol::{AttemptId, NodeId, Resources};
 use nmhost_rpc::auth::{ClusterFile, RevocationFile, RevocationFilter};
@@ -70,6 +70,22 @@ pub struct NodeManager {
     node: Arc<Node>,
     leave: CancellationToken,
     membership: JoinHandle<()>,
+}
+
+/// The node of a local master, which takes the driver's snapshots without a copy.
+#[derive(Clone)]
+pub struct LocalNode(Arc<Node>);
+
+impl LocalNode {
+    async fn services(&self, attempt: AttemptId) -> Result<Arc<guest::GuestServices>> {
+        let on_node = self.0.node_attempt(attempt);
+        if on_node.is_none() {
+            let updater = self.0.updater.lock().clone();
+            updater.catch_up().await;
+        }
+        let on_node = on_node.or_else(|| self.0.node_attempt(attempt)).context("the node does not run it")?;
+        on_node.attempt().await.cloned().map_err(|exit| anyhow!(exit))
+    }
 }
 
 struct Node {
@@ -144,6 +160,10 @@ impl NodeManager {
 
     pub fn id(&self) -> &NodeId {
         &self.node.id
+    }
+
+    pub fn as_local(&self) -> LocalNode {
+        LocalNode(self.node.clone())
     }
 
     /// Localizes a file that is on this node's own file system, and is known to have the resource's content.

@@ -96,8 +96,7 @@ impl ContainerOutput {
 
 /// Control characters are escaped, so that the first tab ends the tag.
 fn prefix(tag: &str, most_bytes: usize) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
-    let escaped: String = tag.chars().take(most_bytes).map(escape).collect();
+    let escaped = nmhost_common::terminal::escape_controls(&tag[..tag.floor_char_boundary(most_bytes)], &[]);
     format!("{}\t", &escaped[..escaped.floor_char_boundary(most_bytes)])
 }
 

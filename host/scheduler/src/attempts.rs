@@ -88,7 +88,7 @@ impl Scheduler {
             self.application_mut(id).without_node_since = Some(since);
             return self.review_at(since + NO_NODE_TIMEOUT);
         }
-        let what = Exit { backtrace: String::new(), ..first.clone() };
+        let what = first.summary();
         let exit = Exit { message: format!("{what}\nIt could not be run again: {refusal}"), ..first.clone() };
         self.end(id, ApplicationState::Failed, exit);
     }

@@ -107,7 +107,7 @@ fn list(attempts: &[Attempt]) -> String {
             attempt.state.to_string(),
             shown(attempt.master),
             shown(attempt.node.as_ref()),
-            shown(attempt.failure().map(|exit| Exit { backtrace: String::new(), ..exit.clone() })),
+            shown(attempt.failure().map(Exit::summary)),
         ]
     };
     table(["ATTEMPT", "STATE", "MASTER", "NODE", "FAILURE"], attempts.iter().map(row))

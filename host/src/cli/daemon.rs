@@ -13,7 +13,9 @@ use futures::future::{join_all, try_join_all};
 use nmhost_common::files;
 use nmhost_common::limits::{LimitOption, Limits};
 use nmhost_common::paths::shell_word;
-use nmhost_node_manager::guest::{CompileLimits, compile_cache_size, shared_compile_cache, start_runtime};
+use nmhost_node_manager::guest::{
+    CompileLimits, DEFAULT_CACHE_BYTES, compile_cache_size, shared_compile_cache, start_runtime,
+};
 use nmhost_node_manager::{DEFAULT_RACK, NodeConfig, NodeManager};
 use nmhost_protocol::Resources;
 use nmhost_protocol::units::Size;
@@ -296,9 +298,12 @@ impl NodeOptions {
         let compiling = CompileLimits {
             time: self.compile_time.unwrap_or(default.time),
             memory: self.compile_memory.unwrap_or(default.memory),
-            cache_bytes: code_bytes,
         };
-        let runtime = start_runtime(shared_cache.unwrap_or(dir.join("compiled")), compiling)?;
+        let cache = nmhost_runtime::CacheDir {
+            path: shared_cache.unwrap_or(dir.join("compiled")),
+            max_bytes: code_bytes,
+        };
+        let runtime = start_runtime(cache, compiling, crate::builtins::hashes())?;
         let config = NodeConfig {
             cluster,
             binding,
@@ -328,7 +333,7 @@ impl NodeOptions {
     fn cache_sizes(&self, code_is_elsewhere: bool) -> Result<(u64, u64)> {
         let (all, given) = (self.cache_size, self.compile_cache_size.or(compile_cache_size()?));
         if code_is_elsewhere {
-            return Ok((given.unwrap_or(CompileLimits::default().cache_bytes), all));
+            return Ok((given.unwrap_or(DEFAULT_CACHE_BYTES), all));
         }
         let code = given.unwrap_or(all / 5 * 2);
         ensure!(

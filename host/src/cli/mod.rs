@@ -29,6 +29,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
+use nmhost_client::BuiltinModule;
 use nmhost_client::request::{hide_if_for_jobs, values};
 use nmhost_common::machine;
 use nmhost_node_manager::guest::COMPILER_COMMAND;
@@ -36,6 +37,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::daemon::{DaemonOptions, NodeOptions, RmOptions, StandbyOptions};
 use self::help::example;
+use crate::builtins;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -161,9 +163,15 @@ enum Command {
 }
 
 /// `sql_module` is the driver of `nmhost sql`, if the binary embeds it.
-pub fn main(sql_module: Option<&'static [u8]>) -> ExitCode {
+pub fn main(sql_module: Option<BuiltinModule>) -> ExitCode {
+    sql_module.into_iter().for_each(|module| _ = builtins::SQL.set(module));
     if std::env::args_os().nth(1).is_some_and(|command| command == COMPILER_COMMAND) {
         nmhost_runtime::compiler_main();
+    }
+    if let [_, command, dir] = &Vec::from_iter(std::env::args_os())[..]
+        && command == builtins::PACKAGE_COMMAND
+    {
+        return outcome::exit_code(builtins::compile_for_package(dir.as_ref()));
     }
     let arguments = match yarn::translate(std::env::args_os().collect()) {
         Ok(words) => Arguments::parse_from(words),
@@ -177,28 +185,28 @@ pub fn main(sql_module: Option<&'static [u8]>) -> ExitCode {
     let files = getrlimit(Resource::Nofile);
     // If the limit cannot be raised, guests can just open fewer files.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    outcome::exit_code(block_on(arguments, sql_module))
+    outcome::exit_code(block_on(arguments))
 }
 
-fn block_on(arguments: Arguments, sql_module: Option<&'static [u8]>) -> Result<()> {
+fn block_on(arguments: Arguments) -> Result<()> {
     // Guests have their own threads, one for each core. Tokio's threads only move bytes, so fewer are enough.
     let workers = (machine::cores() as usize).div_ceil(2);
     let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let result = tokio.block_on(execute(arguments, sql_module));
+    let result = tokio.block_on(execute(arguments));
     // A read of stdin may never return.
     tokio.shutdown_background();
     result
 }
 
-async fn execute(Arguments { command, sandbox }: Arguments, sql_module: Option<&'static [u8]>) -> Result<()> {
+async fn execute(Arguments { command, sandbox }: Arguments) -> Result<()> {
     match command {
         None => daemon::serve(sandbox.daemon, Some(sandbox.node), sandbox.rm, None).await,
         Some(Command::Rm { daemon, rm, standby }) => daemon::serve(daemon, None, rm, Some(*standby)).await,
         Some(Command::New(options)) => options.run(),
-        Some(Command::Sql(options)) => options.run(sql_module).await,
-        Some(Command::Connect(options)) => options.run(sql_module).await,
-        Some(Command::Pyspark(options)) => options.run(sql_module).await,
-        Some(Command::Submit(submit)) => submit.run(sql_module).await,
+        Some(Command::Sql(options)) => options.run().await,
+        Some(Command::Connect(options)) => options.run().await,
+        Some(Command::Pyspark(options)) => options.run().await,
+        Some(Command::Submit(submit)) => submit.run().await,
         Some(Command::Example(example)) => example.run().await,
         Some(Command::Shell(shell)) => shell.run().await,
         Some(Command::App(command)) => command.run().await,

@@ -16,7 +16,7 @@ pub fn of_application(id: ApplicationId, exit: Exit) -> Result<()> {
     if exit.is_success() {
         return Ok(());
     }
-    let what = Exit { backtrace: String::new(), ..exit.clone() }.to_string();
+    let what = exit.summary();
     let what = what.strip_prefix(&id.to_string()).map_or(what.clone(), |rest| format!("it{rest}"));
     Err(CommandFailed(Exit { message: format!("{id} failed: {what}"), ..exit }).into())
 }

@@ -73,7 +73,7 @@ impl Script {
 
     fn call(&mut self) -> Call {
         let output = Output { path: self.path(), token: self.number(), in_place: self.random.random() };
-        let blocks =
+        let blocks: Vec<_> =
             (0..self.random.random_range(0..3)).map(|_| BlockId(self.node(), self.number())).collect();
         let (container, node, snapshot) = (self.container(), self.node(), SnapshotId(self.number()));
         match self.random.random_range(0..23) {
@@ -94,6 +94,9 @@ impl Script {
             13 => Call::ForkOutput(self.bytes()),
             14 => Call::CreateBlock,
             15 => Call::Finish(self.handle()),
+            16 if self.number().is_multiple_of(2) => {
+                Call::OpenBlockList { blocks: blocks.iter().collect(), section: self.number() as u32 }
+            }
             16 => Call::OpenBlocks { blocks, section: self.number() as u32 },
             17 => Call::DropBlocks(blocks),
             18 if self.number().is_multiple_of(2) => Call::List { path: self.path() },

@@ -47,7 +47,12 @@ impl Cluster {
             cache_bytes: 0,
             least_free_disk: None,
             revocations_dir: None,
-            runtime: start_runtime(dir.path().join("compiled"), CompileLimits::default()).unwrap(),
+            runtime: start_runtime(
+                nmhost_runtime::CacheDir { path: dir.path().join("compiled"), max_bytes: 0 },
+                CompileLimits::default(),
+                Vec::new(),
+            )
+            .unwrap(),
         });
         let this = Self { node: node.await.unwrap(), rm, _dir: dir };
         for name in ["ann", "bob", "eve"] {

@@ -56,7 +56,7 @@ pub(super) fn write(
     is_component: bool,
     data: &[Segment<'_>],
     source: &[u8],
-) -> io::Result<()> {
+) -> io::Result<File> {
     let footer = Footer {
         is_component,
         data_offset: code.len().next_multiple_of(WASM_PAGE) as u64,
@@ -75,8 +75,8 @@ pub(super) fn write(
     file.as_file()
         .write_all_at(words.map(u64::to_le_bytes).as_flattened(), footer.source_offset() + source_len)?;
     integrity::append_checksum(file.as_file(), path)?;
-    file.as_file().sync_data()?;
-    Ok(file.persist(path).map(drop)?)
+    // It is not synced, since its checksum is verified after a reboot.
+    Ok(file.persist(path)?)
 }
 
 pub(crate) struct Artifact {

@@ -123,8 +123,11 @@ pub(crate) fn render(frames: &[FrameInfo], report: &str) -> String {
 
 /// Formats the frames. If any is the user's, each run of library frames becomes one line.
 fn fold_libraries(frames: &[(String, &str)]) -> String {
-    let is_library = |(_, place): &(String, &str)| LIBRARIES.iter().any(|library| place.contains(library));
-    let has_own = frames.iter().any(|frame| !frame.1.is_empty() && !is_library(frame));
+    // A job's dependencies are built without line tables.
+    let is_library = |(_, place): &(String, &str)| {
+        place.is_empty() || LIBRARIES.iter().any(|library| place.contains(library))
+    };
+    let has_own = !frames.iter().all(is_library);
     let (mut text, mut index) = (String::new(), 0);
     for run in frames.chunk_by(|a, b| has_own && is_library(a) && is_library(b)).take(MAX_SHOWN) {
         let _ = match run {
@@ -132,7 +135,7 @@ fn fold_libraries(frames: &[(String, &str)]) -> String {
             [(name, place)] => {
                 writeln!(text, "{index:>4}: {name}\n          at {}", printable(place, 2 * MAX_NAME + 3))
             }
-            _ => writeln!(text, "      ({} frames of std and the SDK)", run.len()),
+            _ => writeln!(text, "      ({} frames of libraries)", run.len()),
         };
         index += run.len();
     }
@@ -144,7 +147,7 @@ fn the_libraries_frames_are_folded_only_around_the_users() {
     let places = ["/rustc/1/core.rs:1", "/rustc/1/core.rs:2", "src/main.rs:3", "/j/nmhost/sdk/src/a.rs:4"];
     let frames = places.map(|place| ("f".to_owned(), place));
     let folded = fold_libraries(&frames);
-    assert!(folded.starts_with("      (2 frames of std and the SDK)\n   2: f\n          at src/main.rs:3\n"));
+    assert!(folded.starts_with("      (2 frames of libraries)\n   2: f\n          at src/main.rs:3\n"));
     assert!(folded.ends_with("a.rs:4\n"), "{folded}");
     assert!(fold_libraries(&frames[..2]).contains("core.rs:2"));
 }

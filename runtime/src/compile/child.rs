@@ -3,25 +3,20 @@
 use std::env::{var, var_os};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::exit;
-use std::time::{Duration, SystemTime};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use wasmparser::{Parser, Payload};
-use wasmtime::{Result, format_err};
+use wasmtime::{Config, Engine, Result, format_err};
 
 use super::artifact::{self, Artifact};
-use super::backtrace;
-use super::integrity::stamp_path;
+use super::integrity::{self, stamp_path};
 use super::launcher::{REFUSED, variable};
-use crate::engine::new_engine;
+use super::{backtrace, cache_dir};
+use crate::engine::{Tier, config};
 use crate::module::{HOW_TO_BUILD, rewrite, without_atomics};
 use crate::{Abi, BadModule, MAX_MODULE_BYTES, inspect};
-
-/// A lock or unfinished file this old was left by a compiler that was killed.
-const LEFTOVER_AGE: Duration = Duration::from_secs(24 * 3600);
 
 /// Does the one job that a [`Runtime`](crate::Runtime) started this process for, and exits.
 pub fn compiler_main() -> ! {
@@ -53,24 +48,43 @@ fn work() -> Result<()> {
     let lock_path = artifact.with_extension("lock");
     let lock = File::create(&lock_path).map_err(|error| unwritable(artifact, error))?;
     lock.lock()?;
-    let compiled = if artifact.exists() { Ok(()) } else { compile(module.as_ref(), artifact) };
+    let compiled = if artifact.exists() { Ok(()) } else { compile_file(module.as_ref(), artifact) };
     let _ = fs::remove_file(lock_path);
-    let _ = trim_cache(artifact, var(variable::CACHE_BYTES)?.parse()?);
+    let _ = cache_dir::trim(artifact, var(variable::CACHE_BYTES)?.parse()?);
     compiled
 }
 
-fn compile(module: &Path, artifact: &Path) -> Result<()> {
+fn compile_file(module: &Path, artifact: &Path) -> Result<()> {
     let mut bytes = Vec::new();
     let file = File::open(module)?;
     bytes.try_reserve_exact(file.metadata()?.len().min(MAX_MODULE_BYTES + 1) as usize)?;
     file.take(MAX_MODULE_BYTES + 1).read_to_end(&mut bytes)?;
     let (import_prefix, version) =
         (var(variable::IMPORT_PREFIX)?.leak(), var(variable::ABI_VERSION)?.parse()?);
-    let is_component = inspect(&bytes, &Abi { import_prefix, version, task_export: "" })?.is_component();
+    let tier = if var_os(variable::QUICK).is_some() { Tier::Quick } else { Tier::Optimized };
+    let written =
+        compile(tier, config(tier), &bytes, &Abi { import_prefix, version, task_export: "" }, artifact)?;
+    integrity::record_as_whole(&written, &stamp_path(artifact));
+    Ok(())
+}
 
-    let (engine, bytes) = (new_engine()?, without_atomics(&bytes)?);
+pub(super) fn compile(
+    tier: Tier,
+    mut config: Config,
+    bytes: &[u8],
+    abi: &Abi,
+    artifact: &Path,
+) -> Result<File> {
+    let is_component = inspect(bytes, abi)?.is_component();
+    // The search takes a tenth of a quick compile. A module with atomics fails that, and goes to Cranelift.
+    let bytes = if tier == Tier::Quick { bytes.into() } else { without_atomics(bytes)? };
     let rewritten = if is_component { None } else { Some(rewrite(&bytes)?) };
     let (source, data) = rewritten.as_ref().map_or((&bytes[..], &[][..]), |(source, data)| (source, data));
+    let is_line_table =
+        |payload| matches!(payload, Ok(Payload::CustomSection(it)) if it.name() == ".debug_line");
+    let has_lines = Parser::new(0).parse_all(source).any(is_line_table);
+    // The map from code to offsets in the module serves only to find lines.
+    let engine = Engine::new(config.generate_address_map(has_lines))?;
     let code =
         if is_component { engine.precompile_component(source) } else { engine.precompile_module(source) };
     let code = code.map_err(|error| match error.is::<wasmtime::OutOfMemory>() {
@@ -78,9 +92,6 @@ fn compile(module: &Path, artifact: &Path) -> Result<()> {
         false => BadModule(format!("this module is not valid here ({}); {HOW_TO_BUILD}", error.root_cause()))
             .into(),
     })?;
-    let is_line_table =
-        |payload| matches!(payload, Ok(Payload::CustomSection(it)) if it.name() == ".debug_line");
-    let has_lines = Parser::new(0).parse_all(source).any(is_line_table);
     let written = artifact::write(artifact, &code, is_component, data, if has_lines { source } else { &[] });
     Ok(written.map_err(|error| unwritable(artifact, error))?)
 }
@@ -88,30 +99,4 @@ fn compile(module: &Path, artifact: &Path) -> Result<()> {
 fn unwritable(artifact: &Path, error: io::Error) -> BadModule {
     let dir = artifact.parent().unwrap_or(artifact).display();
     BadModule(format!("the compiled code cannot be written to {dir}: {error}"))
-}
-
-/// Removes the artifacts that were loaded longest ago. Processes that have a removed file mapped are not disturbed.
-fn trim_cache(newest: &Path, max_bytes: u64) -> io::Result<()> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(newest.parent().unwrap_or(newest))?.flatten() {
-        if let Ok(about) = entry.metadata() {
-            let used = fs::metadata(stamp_path(&entry.path())).as_ref().unwrap_or(&about).modified()?;
-            files.push((used, about.blocks() * 512, entry.path()));
-        }
-    }
-    files.sort();
-    let mut total = 0;
-    for (used, size, path) in files.into_iter().rev() {
-        total += size;
-        let is_leftover = path.extension().is_some_and(|it| it == "lock")
-            || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"));
-        let evicted = path.extension() == newest.extension() && total > max_bytes && path != newest;
-        if evicted {
-            let _ = fs::remove_file(stamp_path(&path));
-        }
-        if evicted || (is_leftover && used + LEFTOVER_AGE < SystemTime::now()) {
-            fs::remove_file(path)?;
-        }
-    }
-    Ok(())
 }

@@ -4,7 +4,7 @@
 //! in which it was last found whole. Any write changes that state, and so does a reboot, after which the file comes
 //! from the disk again.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ impl FileVersion {
 }
 
 /// The path of an artifact's stamp, whose modification time says when the artifact was last loaded.
-pub(super) fn stamp_path(artifact: &Path) -> PathBuf {
+pub(crate) fn stamp_path(artifact: &Path) -> PathBuf {
     artifact.with_extension("checked")
 }
 
@@ -36,13 +36,11 @@ pub(super) fn append_checksum(file: &File, path: &Path) -> io::Result<()> {
     file.set_modified(SystemTime::now() - Duration::from_secs(5))
 }
 
-pub(crate) fn verify(file: &File, path: &Path) -> io::Result<FileVersion> {
-    let (about, stamp_path) = (file.metadata()?, stamp_path(path));
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let times = [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()];
-    let stamp = format!("{} {} {} {times:?} {boot}", about.dev(), about.ino(), about.len());
+pub(crate) fn verify(file: &File, path: &Path, stamp_path: &Path) -> io::Result<FileVersion> {
+    let about = file.metadata()?;
+    let stamp = stamp_of(&about);
     // A cache that cannot be written is only slower.
-    if fs::read(&stamp_path).is_ok_and(|found| found == stamp.as_bytes()) {
+    if fs::read(stamp_path).is_ok_and(|found| found == stamp.as_bytes()) {
         let _ = File::open(stamp_path).and_then(|stamp| stamp.set_modified(SystemTime::now()));
     } else {
         let (length, mut stored) = (about.len().checked_sub(CHECKSUM_BYTES).ok_or_else(damaged)?, [0; _]);
@@ -53,6 +51,17 @@ pub(crate) fn verify(file: &File, path: &Path) -> io::Result<FileVersion> {
         let _ = fs::write(stamp_path, stamp);
     }
     Ok(FileVersion(about.len(), about.modified()?))
+}
+
+/// Spares the first load of a file that was just written from reading it all.
+pub(super) fn record_as_whole(file: &File, stamp_path: &Path) {
+    let _ = file.metadata().and_then(|about| fs::write(stamp_path, stamp_of(&about)));
+}
+
+fn stamp_of(about: &Metadata) -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let times = [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()];
+    format!("{} {} {} {times:?} {boot}", about.dev(), about.ino(), about.len())
 }
 
 /// The checksum also covers the file's name, so that one module's code is not taken for another's.

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use tokio::sync::{Semaphore, watch};
 
 use super::queue::CompileQueue;
+use crate::engine::Tier;
 use crate::kernel::address_space_note;
 use crate::module::printable;
 use crate::{Abi, BadModule};
@@ -24,6 +25,8 @@ pub(super) mod variable {
     pub const IMPORT_PREFIX: &str = "NMHOST_COMPILER_IMPORT_PREFIX";
     pub const ABI_VERSION: &str = "NMHOST_COMPILER_ABI_VERSION";
     pub const CACHE_BYTES: &str = "NMHOST_COMPILER_CACHE_BYTES";
+    /// Set to compile with Winch.
+    pub const QUICK: &str = "NMHOST_COMPILER_QUICK";
     /// To find source lines: offsets in the module, separated by spaces.
     pub const OFFSETS: &str = "NMHOST_COMPILER_OFFSETS";
 }
@@ -44,7 +47,14 @@ pub struct CompilerConfig {
     pub memory: u64,
     /// How many modules are compiled at once.
     pub concurrency: usize,
-    /// Each compile trims the cache to this size.
+}
+
+pub(crate) struct CompileJob<'a> {
+    pub module: &'a Path,
+    pub abi: &'a Abi,
+    pub tier: Tier,
+    pub artifact: &'a Path,
+    /// The size that the artifact's folder is trimmed to.
     pub cache_bytes: u64,
 }
 
@@ -65,9 +75,7 @@ impl CompilerLauncher {
     /// again when a slot is free.
     pub async fn compile(
         &self,
-        module: &Path,
-        artifact: &Path,
-        abi: &Abi,
+        job: CompileJob<'_>,
         mut waiters: watch::Receiver<usize>,
     ) -> Result<(), BadModule> {
         let ticket = self.compiling.join(*waiters.borrow_and_update() > 0);
@@ -81,7 +89,7 @@ impl CompilerLauncher {
             loop {
                 ticket.until_running(true).await;
                 tokio::select! {
-                    compiled = self.run_compiler(module, artifact, abi) => return compiled,
+                    compiled = self.run_compiler(&job) => return compiled,
                     () = ticket.until_running(false) => {}
                 }
             }
@@ -92,11 +100,13 @@ impl CompilerLauncher {
         }
     }
 
-    async fn run_compiler(&self, module: &Path, artifact: &Path, abi: &Abi) -> Result<(), BadModule> {
+    async fn run_compiler(&self, job: &CompileJob<'_>) -> Result<(), BadModule> {
+        let CompileJob { module, abi, tier, artifact, cache_bytes } = *job;
         let mut command = self.command(artifact);
         command.env(variable::MODULE, module).env(variable::IMPORT_PREFIX, abi.import_prefix);
         command.env(variable::ABI_VERSION, abi.version.to_string());
-        command.env(variable::CACHE_BYTES, self.config.cache_bytes.to_string());
+        command.env(variable::CACHE_BYTES, cache_bytes.to_string());
+        command.envs((tier == Tier::Quick).then_some((variable::QUICK, "")));
         let CompilerConfig { timeout, memory, ref program, .. } = self.config;
         let remedy = "build it with optimisations and smaller functions, or raise the node's";
         Err(BadModule(match tokio::time::timeout(timeout, run(command)).await {

@@ -5,13 +5,15 @@
 
 pub(crate) mod artifact;
 pub(crate) mod backtrace;
-mod cache_dir;
+pub(crate) mod cache_dir;
 mod child;
+pub(crate) mod installed;
 pub(crate) mod integrity;
 mod launcher;
 mod queue;
 
-pub use cache_dir::prepare_cache_dir;
+pub use cache_dir::CacheDir;
 pub use child::compiler_main;
+pub use installed::compile_for_package;
 pub use launcher::CompilerConfig;
-pub(crate) use launcher::CompilerLauncher;
+pub(crate) use launcher::{CompileJob, CompilerLauncher};

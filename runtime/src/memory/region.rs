@@ -47,6 +47,17 @@ impl Region {
         self.size
     }
 
+    /// Whether a replacement has failed. See [`check`](Self::check).
+    pub fn is_lost(&self) -> bool {
+        self.mapping.len == 0
+    }
+
+    /// The guest must not be running.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the range is readable, and only the guest or `&mut self` changes it.
+        unsafe { std::slice::from_raw_parts(self.base(), self.size) }
+    }
+
     fn address(&self, range: &Range<usize>) -> *mut c_void {
         assert!(range.start <= range.end && range.end <= ADDRESS_SPACE && self.mapping.len > 0);
         self.base().wrapping_add(range.start).cast()
@@ -103,7 +114,8 @@ impl Region {
         }
         assert!(range.end <= self.size);
         let (address, len) = (self.address(&range), range.len());
-        // SAFETY: the range is ours, and `&mut self` shows that we have lent none of it.
+        // SAFETY: the range is ours, and `&mut self` shows that we have lent none of it. If the guest is in a host
+        // call, that has done with its request, and the file has the same bytes.
         let mapped = unsafe {
             match file {
                 Some((file, offset)) => mm::mmap(address, len, READ_WRITE, REPLACE, file, offset),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use wasmtime::{Store, Val, ValType, bail, format_err};
 
-use super::program::CoreModule;
+use super::program::{CoreModule, Tiering};
 use super::termination::RawTermination;
 use super::{Container, ForkOptions, InstanceState};
 use crate::limits::Charge;
@@ -50,6 +50,7 @@ impl CopiedPages {
 pub(super) async fn run(
     container: Arc<Container>,
     core: &CoreModule,
+    tiering: Option<Arc<Tiering>>,
     snapshot: Snapshot,
     start: ForkOptions,
 ) -> RawTermination {
@@ -75,6 +76,7 @@ pub(super) async fn run(
     let (charge, due) = (container.resources.memory.empty_charge(), Instant::now() + COUNT_INTERVAL);
     store.data_mut().copies =
         Some(CopiedPages { heap: heap.clone(), snapshot: snapshot.clone(), charge, due });
+    store.data_mut().tiering = tiering;
     store.data_mut().limiter.credit = least as u64;
     let result = call(&mut store, core, heap.clone(), &snapshot, start.argument).await;
     let mut finished = InstanceState::finish(store, result);

@@ -32,11 +32,11 @@ async fn call(mut caller: Caller<'_, InstanceState>, (request, len): (u32, u32))
     state.yield_if_slice_is_over().await?;
     let descriptors = state.wasi.inherited();
     let mut guest = Guest {
-        memory: &*memory.0,
         globals,
         descriptors,
         tracker: state.tracker.as_mut(),
         tree: &mut state.wasi.tree,
+        has_side_effects: &mut state.wasi.has_side_effects,
     };
     let answer = state.host.call(memory.get(request, len)?, &mut guest).await.map_err(Stopped)?;
     if let Some(tracker) = &mut state.tracker {

@@ -5,15 +5,21 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use wasmtime::{Store, format_err};
 
-use super::program::CoreModule;
+use super::program::{CoreModule, Tiering};
 use super::termination::RawTermination;
 use super::{Container, InstanceState, StartOptions};
 use crate::snapshot::{Heap, SnapshotTracker};
 use crate::wasi::{Input, p1};
 
-pub(super) async fn run(container: Arc<Container>, core: &CoreModule, start: StartOptions) -> RawTermination {
+pub(super) async fn run(
+    container: Arc<Container>,
+    core: &CoreModule,
+    tiering: Option<Arc<Tiering>>,
+    start: StartOptions,
+) -> RawTermination {
     let wasi = p1::Preview1Context::new(&container.resources, start.args, Input::new(start.stdin));
     let mut store = InstanceState::new_store(core, container, wasi, start.host);
+    store.data_mut().tiering = tiering;
     let result = call(&mut store, core, &start.entry).await;
     InstanceState::finish(store, result)
 }

@@ -20,7 +20,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 pub use profiler::{Frame, Profiler, Sample};
 pub use program::Program;
-pub use runtime::{Runtime, RuntimeConfig};
+pub use runtime::{BuiltinCode, Runtime, RuntimeConfig};
 use state::InstanceState;
 pub use termination::{Outcome, Termination};
 use tokio::io::AsyncRead;
@@ -118,10 +118,12 @@ impl Sandbox {
 
     /// Starts an instance, at once.
     pub fn run(&self, program: &Program, start: StartOptions) -> RunningInstance {
-        let (container, own) = (self.0.clone(), program.clone());
-        self.launch(program, async move {
+        let (container, own) = (self.0.clone(), program.best());
+        self.launch(own.clone(), async move {
             match own.code() {
-                LinkedCode::Module(core) => instance::run(container, core, start).await,
+                LinkedCode::Module(core) => {
+                    instance::run(container, core, own.tiering().cloned(), start).await
+                }
                 LinkedCode::Component(command, _) => {
                     Box::pin(component::run(container, command, start)).await
                 }
@@ -129,12 +131,15 @@ impl Sandbox {
         })
     }
 
-    /// Starts an instance on a copy of `snapshot`, at once, and calls its task export.
+    /// Starts an instance on a copy of `snapshot`, at once, and calls its task export. On quick code it may end as
+    /// [`Outcome::Superseded`].
     pub fn fork(&self, program: &Program, snapshot: &Snapshot, start: ForkOptions) -> RunningInstance {
-        let (container, own, snapshot) = (self.0.clone(), program.clone(), snapshot.clone());
-        self.launch(program, async move {
+        let (container, own, snapshot) = (self.0.clone(), program.best(), snapshot.clone());
+        self.launch(own.clone(), async move {
             match own.code() {
-                LinkedCode::Module(core) => fork::run(container, core, snapshot, start).await,
+                LinkedCode::Module(core) => {
+                    fork::run(container, core, own.tiering().cloned(), snapshot, start).await
+                }
                 LinkedCode::Component(..) => RawTermination::failed("a component cannot be forked"),
             }
         })
@@ -156,10 +161,9 @@ impl Sandbox {
 
     fn launch(
         &self,
-        program: &Program,
+        program: Program,
         guest: impl Future<Output = RawTermination> + Send + 'static,
     ) -> RunningInstance {
-        let program = program.clone();
         RunningInstance(self.spawn(async move {
             let finished = AssertUnwindSafe(guest).catch_unwind().await;
             finished.unwrap_or_else(|panic| RawTermination::panicked(&*panic)).explain(&program).await

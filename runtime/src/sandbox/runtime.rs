@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 
 use super::program::{Program, ProgramCache};
-use crate::compile::CompilerConfig;
+use crate::compile::{CacheDir, CompilerConfig};
 use crate::kernel::MAPPINGS;
 use crate::threads::GuestThreads;
 use crate::{Abi, BadModule};
@@ -15,9 +15,19 @@ use crate::{Abi, BadModule};
 #[derive(Clone, Debug)]
 pub struct RuntimeConfig {
     pub abi: Abi,
-    /// Holds native code, and so is hidden from guests. Processes may share it.
-    pub cache_dir: PathBuf,
+    pub cache: CacheDir,
+    pub builtins: BuiltinCode,
     pub compiler: CompilerConfig,
+}
+
+/// Where the code is for the modules that come with the executable.
+#[derive(Clone, Debug, Default)]
+pub struct BuiltinCode {
+    pub hashes: Vec<[u8; 32]>,
+    /// Where a package would have put the output of [`compile_for_package`](crate::compile_for_package).
+    pub installed_dir: Option<PathBuf>,
+    /// Where they are compiled to otherwise, if it can be written.
+    pub cache: Option<CacheDir>,
 }
 
 /// The guest threads and the compile cache.
@@ -34,7 +44,18 @@ impl Runtime {
         let tokio = Handle::try_current().map_err(io::Error::other)?;
         let threads = GuestThreads::new(tokio.clone());
         threads.start()?;
-        Ok(Self { threads, tokio, cache: Arc::new(ProgramCache::new(config)) })
+        Ok(Self { cache: Arc::new(ProgramCache::new(config, threads.clone())), threads, tokio })
+    }
+
+    /// Lets a module start on quickly compiled code, which its forks leave for optimised code if they run for long. That
+    /// compiler is not trusted with a stranger's module.
+    pub fn allow_quick_code(&self, hash: [u8; 32]) {
+        self.cache.allow_quick_code(hash);
+    }
+
+    /// Gives a module's program if that needs no compile, and so no copy of the module.
+    pub async fn find(&self, hash: [u8; 32]) -> Option<Program> {
+        self.cache.find(hash).await
     }
 
     /// Gives the program in `file`, whose contents the caller has checked against `hash`. It is
@@ -49,9 +70,7 @@ impl Runtime {
         user: Option<&str>,
         on_compile: impl FnOnce() + Send,
     ) -> Result<Program, BadModule> {
-        let program = self.cache.load(hash, file, user, on_compile).await?;
-        self.threads.interrupt(program.engine());
-        Ok(program)
+        self.cache.load(hash, file, user, on_compile).await
     }
 
     /// How many instances the kernel's limit on mappings leaves room for.

@@ -7,8 +7,8 @@ use wasmtime::{Caller, Global, Instance, Store, UpdateDeadline, Val, WasmBacktra
 
 use super::Container;
 use super::fork::CopiedPages;
-use super::program::CoreModule;
-use super::termination::RawTermination;
+use super::program::{CoreModule, Tiering};
+use super::termination::{RawTermination, Superseded};
 use crate::limits::{Charge, MemoryLimiter};
 use crate::snapshot::{MAX_GLOBALS, SharedHeap, SnapshotTracker, with_heap};
 use crate::wasi::{GuestMemory, SandboxResources, p1};
@@ -25,6 +25,8 @@ pub(crate) struct InstanceState {
     pub tracker: Option<SnapshotTracker>,
     /// Set for a fork.
     pub(super) copies: Option<CopiedPages>,
+    /// Set on quick code.
+    pub(super) tiering: Option<Arc<Tiering>>,
     pub(super) limiter: MemoryLimiter,
     pub(super) globals: Vec<Global>,
     memory: Option<wasmtime::Memory>,
@@ -47,6 +49,7 @@ impl InstanceState {
             answer_charge: container.resources.memory.empty_charge(),
             tracker: None,
             copies: None,
+            tiering: None,
             limiter: MemoryLimiter::new(&container.resources.memory),
             globals: Vec::new(),
             memory: None,
@@ -59,10 +62,16 @@ impl InstanceState {
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|mut store| {
             let over = store.data_mut().slice_is_over()?;
-            if let ticks @ 1.. = std::mem::take(&mut store.data_mut().unsampled)
-                && let Some(profiler) = store.data().container.profiler.get()
-            {
+            let ticks = std::mem::take(&mut store.data_mut().unsampled);
+            if let Some(profiler) = store.data().container.profiler.get().filter(|_| ticks > 0) {
                 profiler.record(&WasmBacktrace::capture(&store), ticks);
+            }
+            if let Some(tiering) = &store.data().tiering {
+                tiering.count(ticks);
+                let can_start_again = store.data().copies.is_some() && !store.data().wasi.has_side_effects;
+                if can_start_again && tiering.optimized().is_some() {
+                    return Err(Superseded.into());
+                }
             }
             Ok(if over { UpdateDeadline::Yield(1) } else { UpdateDeadline::Continue(1) })
         });

@@ -36,6 +36,9 @@ pub enum Outcome {
     Stopped(StopReason),
     /// It could not be started, or the host failed it.
     Failed(String),
+    /// A fork on quick code was ended, so that it can start again on optimised code. It had printed nothing, changed no
+    /// file through WASI, and had no side effect that its [`Host`](crate::Host) reported.
+    Superseded,
 }
 
 /// How an instance ended, before the error is classified as an [`Outcome`]. It outlives the store.
@@ -51,6 +54,10 @@ pub(super) struct RawTermination {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct HostFailure(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("optimised code is ready")]
+pub(super) struct Superseded;
 
 impl RawTermination {
     pub fn failed(why: impl std::fmt::Display) -> Self {
@@ -74,6 +81,7 @@ impl RawTermination {
     pub async fn explain(self, program: &Program) -> Termination {
         let outcome = match self.result {
             Ok(()) => Outcome::Returned,
+            Err(error) if error.is::<Superseded>() => Outcome::Superseded,
             Err(error) => classify(error, self.refused, program).await,
         };
         Termination { outcome, denied_path: self.denied_path, started: self.started }

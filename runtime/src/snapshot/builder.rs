@@ -16,7 +16,7 @@ const SMALL_OVERLAY: usize = 32;
 /// Writing a page to a layer, and faulting it back in, costs about as much as copying it this often.
 const WRITE_COST: usize = 8;
 /// The most mappings that one snapshot adds to a memory.
-const MAX_RUNS: usize = 32;
+pub(super) const MAX_RUNS: usize = 32;
 
 pub(super) struct SnapshotBuilder {
     dir: PathBuf,
@@ -27,9 +27,6 @@ pub(super) struct SnapshotBuilder {
     changed_pages: usize,
     /// How many of them were put in the overlay.
     overlaid: usize,
-    /// The changed pages of the chunk that is being received, and their indices.
-    staged: Vec<Page>,
-    staged_at: Vec<usize>,
     layer: Option<Arc<Layer>>,
 }
 
@@ -47,8 +44,6 @@ impl SnapshotBuilder {
             carried: previous.map(|snapshot| snapshot.0.carried),
             changed_pages: 0,
             overlaid: 0,
-            staged: Vec::new(),
-            staged_at: Vec::new(),
             layer: None,
         }
     }
@@ -61,40 +56,29 @@ impl SnapshotBuilder {
         self.changed_pages
     }
 
-    /// Pages come in ascending order.
-    pub fn put(&mut self, index: usize, page: &Page) -> io::Result<()> {
-        if self.staged_at.last().is_some_and(|last| last / CHUNK_PAGES != index / CHUNK_PAGES) {
-            self.place_staged()?;
-        }
-        self.staged.extend_from_slice(std::slice::from_ref(page));
-        self.staged_at.push(index);
-        self.changed_pages += 1;
-        Ok(())
-    }
-
-    fn place_staged(&mut self) -> io::Result<()> {
-        let Some(index) = self.staged_at.first().map(|page| page / CHUNK_PAGES) else { return Ok(()) };
+    /// Takes the changed pages of one chunk, with their indices, in ascending order. Gives the layer, if that now has
+    /// the whole chunk.
+    pub fn put(&mut self, pages: &[(usize, &Page)]) -> io::Result<Option<&Layer>> {
+        let Some(index) = pages.first().map(|(page, _)| page / CHUNK_PAGES) else { return Ok(None) };
+        self.changed_pages += pages.len();
         let overlay_is_full = self.overlaid > self.max_overlay();
         let chunk = Arc::make_mut(&mut self.chunks[index]);
         chunk.last_change = self.header.generation;
-        for page in &self.staged_at {
+        for (page, _) in pages {
             let before = std::mem::replace(&mut chunk.changed_in[page % CHUNK_PAGES], self.header.generation);
             chunk.used += usize::from(before == 0);
         }
-        if self.staged.len() >= DENSE_CHUNK_PAGES || overlay_is_full {
-            self.write_chunk(index)?;
-        } else {
-            self.overlaid += self.staged.len();
-            let pages = self.staged_at.iter().zip(&self.staged);
-            chunk.overlay.extend(pages.map(|(at, page)| (at % CHUNK_PAGES, Arc::new(*page))));
+        if pages.len() >= DENSE_CHUNK_PAGES || overlay_is_full {
+            self.write_chunk(index, pages)?;
+            return Ok(self.layer.as_deref());
         }
-        self.staged.clear();
-        self.staged_at.clear();
-        Ok(())
+        self.overlaid += pages.len();
+        chunk.overlay.extend(pages.iter().map(|(at, page)| (at % CHUNK_PAGES, Arc::new(**page))));
+        Ok(None)
     }
 
-    /// Moves a chunk, with any staged pages, to this snapshot's own layer.
-    fn write_chunk(&mut self, index: usize) -> io::Result<()> {
+    /// Moves a chunk, with its changed pages, to this snapshot's own layer.
+    fn write_chunk(&mut self, index: usize, changed: &[(usize, &Page)]) -> io::Result<()> {
         let layer = match &self.layer {
             Some(layer) => layer.clone(),
             None => self.layer.insert(Arc::new(new_layer(&self.dir, self.header.len)?)).clone(),
@@ -103,8 +87,8 @@ impl SnapshotBuilder {
         let mut first = index * CHUNK_PAGES;
         for run in chunk.changed_in.chunk_by(|a, b| (*a == 0) == (*b == 0)) {
             if run[0] != 0 {
-                let page = |page| match self.staged_at.binary_search(&page) {
-                    Ok(position) => IoSlice::new(&self.staged[position]),
+                let page = |page| match changed.binary_search_by_key(&page, |(at, _)| *at) {
+                    Ok(position) => IoSlice::new(changed[position].1),
                     Err(_) => IoSlice::new(chunk.page(page)),
                 };
                 write_all_at(
@@ -123,7 +107,7 @@ impl SnapshotBuilder {
     fn write_chunks(&mut self, wanted: impl Fn(&Chunk) -> bool) -> io::Result<()> {
         for index in 0..self.chunks.len() {
             if wanted(&self.chunks[index]) {
-                self.write_chunk(index)?;
+                self.write_chunk(index, &[])?;
             }
         }
         Ok(())
@@ -164,7 +148,6 @@ impl SnapshotBuilder {
     }
 
     pub fn finish(mut self) -> io::Result<Snapshot> {
-        self.place_staged()?;
         let mut carried = self.carried.unwrap_or(0) + self.overlay_pages().saturating_sub(self.changed_pages);
         if self.should_compact_overlay(carried) {
             self.write_chunks(|chunk| !chunk.overlay.is_empty())?;

@@ -79,14 +79,12 @@ impl Heap {
     }
 
     /// Remaps this memory onto a snapshot that was just taken of it, so that the next scan finds only what is written
-    /// from now on. The contents stay the same.
-    pub fn rebase_on(&mut self, snapshot: &Snapshot, everywhere: bool) -> io::Result<()> {
+    /// from now on. The contents stay the same. `foreign` is what is mapped from other files.
+    pub fn rebase_on(&mut self, snapshot: &Snapshot, foreign: &[Range<usize>]) -> io::Result<()> {
         let copied = self.private(snapshot);
-        let mut stale = vec![everywhere || self.should_drop_pages(copied); snapshot.chunks().len()];
-        if copied > MAX_KEPT {
-            for range in &self.pages.private {
-                stale[range.start / CHUNK..range.end.div_ceil(CHUNK)].fill(true);
-            }
+        let mut stale = vec![self.should_drop_pages(copied); snapshot.chunks().len()];
+        for range in self.pages.private.iter().filter(|_| copied > MAX_KEPT).chain(foreign) {
+            stale[range.start / CHUNK..range.end.div_ceil(CHUNK)].fill(true);
         }
         self.remap(snapshot, &mut stale)?;
         for (index, chunk) in snapshot.chunks().iter().enumerate().filter(|(index, _)| stale[*index]) {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, BufMut, Bytes};
 
 use super::builder::SnapshotBuilder;
-use super::{CHUNK_PAGES, MAX_GLOBALS, PAGE, Snapshot, SnapshotHeader, ZERO_PAGE};
+use super::{CHUNK_PAGES, MAX_GLOBALS, PAGE, Page, Snapshot, SnapshotHeader, ZERO_PAGE};
 use crate::memory::{ADDRESS_SPACE, WASM_PAGE};
 use crate::wasi::InheritedDescriptors;
 
@@ -116,8 +116,17 @@ fn refusal(problem: &str) -> io::Error {
 pub struct SnapshotReceiver(ReceiverState);
 
 enum ReceiverState {
-    Header { dir: PathBuf, previous: Option<Snapshot>, max_bytes: u64 },
-    Pages { builder: SnapshotBuilder, next: usize },
+    Header {
+        dir: PathBuf,
+        previous: Option<Snapshot>,
+        max_bytes: u64,
+    },
+    /// `staged` has the pages of the chunk that is being received.
+    Pages {
+        builder: SnapshotBuilder,
+        staged: Vec<(usize, Page)>,
+        next: usize,
+    },
     Complete(SnapshotBuilder),
     Failed,
 }
@@ -147,22 +156,27 @@ impl SnapshotReceiver {
                 require(since == 0 || previous.is_some(), "it builds on one that is not here")?;
                 ReceiverState::Pages {
                     builder: SnapshotBuilder::new(&dir, header, previous.as_ref()),
+                    staged: Vec::new(),
                     next: 0,
                 }
             }
-            ReceiverState::Pages { builder, .. } if piece.len() == 4 => {
+            ReceiverState::Pages { mut builder, mut staged, .. } if piece.len() == 4 => {
+                put_staged(&mut builder, &mut staged)?;
                 require(piece == (builder.changed_pages() as u32).to_le_bytes(), "some pages are missing")?;
                 ReceiverState::Complete(builder)
             }
-            ReceiverState::Pages { mut builder, mut next } => {
+            ReceiverState::Pages { mut builder, mut staged, mut next } => {
                 require(!piece.is_empty(), "a piece is empty")?;
                 for mut record in piece.chunks(RECORD) {
                     let index = record.try_get_u32_le()? as usize;
                     require((next..builder.pages()).contains(&index), "a page is out of place")?;
-                    builder.put(index, record.try_into().map_err(|_| refusal("a page is cut short"))?)?;
+                    if staged.last().is_some_and(|(last, _)| last / CHUNK_PAGES != index / CHUNK_PAGES) {
+                        put_staged(&mut builder, &mut staged)?;
+                    }
+                    staged.push((index, record.try_into().map_err(|_| refusal("a page is cut short"))?));
                     next = index + 1;
                 }
-                ReceiverState::Pages { builder, next }
+                ReceiverState::Pages { builder, staged, next }
             }
             ReceiverState::Complete(_) | ReceiverState::Failed => {
                 return Err(refusal("it goes on after its end"));
@@ -177,4 +191,10 @@ impl SnapshotReceiver {
             _ => Err(refusal("it is cut short")),
         }
     }
+}
+
+fn put_staged(builder: &mut SnapshotBuilder, staged: &mut Vec<(usize, Page)>) -> io::Result<()> {
+    builder.put(&Vec::from_iter(staged.iter().map(|(index, page)| (*index, page))))?;
+    staged.clear();
+    Ok(())
 }

@@ -1,12 +1,14 @@
 //! Inspection, the compiler's process, and the cache.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use nmhost_runtime::{CompilerConfig, MAX_MODULE_BYTES, Outcome, compiler_main, inspect};
+use nmhost_runtime::{
+    CompilerConfig, MAX_MODULE_BYTES, Outcome, compile_for_package, compiler_main, inspect,
+};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
@@ -14,7 +16,7 @@ use tokio::net::unix::pipe;
 
 use crate::support::{ABI, MIB, Node, compiler, expect_event};
 
-fn module(items: &str) -> Vec<u8> {
+pub fn module(items: &str) -> Vec<u8> {
     wat::parse_str(format!(r#"(module {items} (func (export "_start")))"#)).unwrap()
 }
 
@@ -24,7 +26,7 @@ fn costly_module() -> Vec<u8> {
     module(&format!(r#"(memory 1) (func (export "big") (local i32) {})"#, step.repeat(100_000)))
 }
 
-fn cached_files(node: &Node) -> Vec<PathBuf> {
+pub fn cached_files(node: &Node) -> Vec<PathBuf> {
     let files = std::fs::read_dir(node.path("cache")).unwrap().map(|entry| entry.unwrap().path());
     files.filter(|path| path.extension().is_some_and(|extension| extension == "cwasm")).collect()
 }
@@ -152,8 +154,27 @@ async fn code_under_another_modules_name_or_from_before_the_cache_was_private_is
 }
 
 #[tokio::test]
+async fn installed_code_serves_only_built_in_modules_and_only_if_nobody_else_could_write_it() {
+    // Beside the executable, since the system's temporary folder is one that anybody may write to.
+    let (installed, module) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), module(""));
+    compile_for_package(&module, &ABI, installed.path()).unwrap();
+    let is_used = async |is_built_in: bool| {
+        let node = Node::configured(|config| {
+            config.compiler.program = "/absent".into();
+            config.builtins.installed_dir = Some(installed.path().into());
+            config.builtins.hashes.extend(is_built_in.then(|| *blake3::hash(&module).as_bytes()));
+        });
+        let Ok(program) = node.try_load(&module, || ()).await else { return false };
+        matches!(node.container(|_| ()).outcome(&program, &[]).await, Outcome::Returned)
+    };
+    assert!(is_used(true).await && !is_used(false).await);
+    std::fs::set_permissions(&installed, Permissions::from_mode(0o777)).unwrap();
+    assert!(!is_used(true).await);
+}
+
+#[tokio::test]
 async fn the_cache_stays_within_its_size() {
-    let node = Node::with(None, CompilerConfig { cache_bytes: 0, ..compiler() });
+    let node = Node::configured(|config| config.cache.max_bytes = 0);
     for items in ["", "(memory 1)", "(memory 2)"] {
         node.try_load(&module(items), || ()).await.unwrap();
     }

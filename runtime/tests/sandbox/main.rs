@@ -6,6 +6,7 @@ mod files;
 mod like_wasmtime;
 mod limits;
 mod ordinary_rust;
+mod quick_code;
 mod running;
 mod scheduling;
 mod snapshots;

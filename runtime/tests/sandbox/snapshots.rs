@@ -184,6 +184,26 @@ async fn every_fork_holds_what_its_driver_held_wherever_and_whenever_it_runs() {
 }
 
 #[tokio::test]
+async fn a_large_heap_that_is_remapped_while_it_is_copied_keeps_its_bytes() {
+    let (mut job, mut random) = (Job::new(&"mapped".repeat(20_000)).await, ChaCha12Rng::seed_from_u64(3));
+    job.driver.call("grow", &[640]).await;
+    let mut model = job.driver.get(0, 644 * PAGE as u64).await;
+    // Every page changes in the first two rounds, and a few of each chunk in the others.
+    for step in [4096, 4096, 300_000, 300_000] {
+        for start in (PAGE..model.len() - PAGE).step_by(MIB as usize) {
+            let end = (start + MIB as usize).min(model.len());
+            model[start..end].iter_mut().step_by(step).for_each(|byte| *byte = random.random());
+            job.driver.put(start as u64, &model[start..end]).await;
+        }
+        let snapshot = job.driver.snapshot().await;
+        assert!(holds(&mut job.driver, &model).await, "the driver changed under {snapshot:?}");
+        for snapshot in [&job.send(&snapshot, None).0, &snapshot] {
+            check_fork(&job.executor.sandbox, &job.program, snapshot, &model, &mut random).await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_transfer_that_is_incomplete_too_large_or_without_its_base_is_refused() {
     let (mut job, mut other) = (Job::new("").await, Job::new("").await);
     let (first, second, foreign) =

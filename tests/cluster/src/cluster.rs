@@ -31,7 +31,7 @@ pub struct Cluster {
 }
 
 impl Nmhost {
-    /// The one that `$NMHOST` names, or else `nmhost` on the `PATH`. It heeds `$NMHOST_COMPILE_CACHE`.
+    /// The one that `$NMHOST` names, or else `nmhost` on the `PATH`. Its clusters share your own compile cache.
     #[track_caller]
     pub fn installed() -> Self {
         let name = variable("NMHOST").unwrap_or("nmhost".into());
@@ -40,7 +40,9 @@ impl Nmhost {
         let found = Self::new(
             binary.unwrap_or_else(|| panic!("cannot find {name:?}; install it, or name it in NMHOST")),
         );
-        variable(CACHE_VARIABLE).into_iter().fold(found, Self::compile_cache)
+        let caches = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let cache = variable(CACHE_VARIABLE).or(caches.map(|caches| caches.join("nmhost/compiled")));
+        cache.into_iter().fold(found, Self::compile_cache)
     }
 
     #[track_caller]

@@ -43,6 +43,41 @@ fn large_sorts_and_inserts_use_several_tasks_and_a_side_that_proves_small_is_bro
 }
 
 #[test]
+fn a_selective_side_filters_the_others_scan_only_where_that_keeps_the_answer() {
+    let (_cluster, alice) = cluster_of(1);
+    let mut session = Session::start(&alice, "--dir-rw . --num-executors 2");
+    session.run(
+        "CREATE TEMPORARY VIEW sales AS SELECT id, nullif(id % 50000, 0) AS item FROM range(1000000)
+         CREATE TABLE facts USING parquet AS SELECT * FROM sales
+         CREATE TABLE items USING parquet AS SELECT nullif(id, 0) AS item, id % 1000 AS kind FROM range(60000)
+         CREATE TEMPORARY VIEW chosen AS SELECT item FROM items WHERE kind = 0",
+    );
+    // `chosen` has a null, 49 items with 20 sales each, and 10 with none. Another 20 sales have a null item.
+    for (from, rows, is_filtered) in [
+        ("facts JOIN chosen USING (item)", 980, true),
+        ("facts RIGHT JOIN chosen USING (item)", 991, true),
+        ("facts LEFT SEMI JOIN chosen USING (item)", 980, true),
+        ("chosen LEFT ANTI JOIN facts USING (item)", 11, true),
+        (
+            "(SELECT item, max(id) AS id FROM facts GROUP BY item) JOIN chosen USING (item) WHERE id > 0",
+            49,
+            true,
+        ),
+        ("facts LEFT JOIN chosen USING (item)", 1_000_000, false),
+        ("facts FULL JOIN chosen USING (item)", 1_000_011, false),
+        ("facts LEFT ANTI JOIN chosen USING (item)", 999_020, false),
+        ("facts JOIN chosen ON facts.item <=> chosen.item", 1000, false),
+        ("chosen WHERE item NOT IN (SELECT item FROM facts)", 0, false),
+        ("(SELECT * FROM facts ORDER BY id LIMIT 1500) JOIN chosen USING (item)", 1, false),
+    ] {
+        let query = format!("SELECT count(*) AS n FROM {from}");
+        session.answers(&query, &format!("n|{rows}"));
+        let plan = session.ask(&format!("EXPLAIN ANALYZE {query}")).unwrap();
+        assert!(!is_filtered || plan.contains("in the keys of"), "{from}: {plan}");
+    }
+}
+
+#[test]
 fn aggregates_sorts_and_joins_spill_even_with_one_huge_key() {
     let (_cluster, alice) = cluster_of(1);
     let mut session = Session::start(&alice, "--num-executors 2 --executor-cores 1 --executor-memory 96m");

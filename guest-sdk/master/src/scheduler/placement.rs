@@ -238,8 +238,8 @@ impl Scheduler {
     pub(super) fn launch(&mut self, stage: RddId, partition: u32, container: ContainerId) -> Option<()> {
         let Stage { tasks, seed, task_set: Some(task_set), .. } = &self.stages[&stage] else { return None };
         let inputs = tasks[partition as usize].sources.iter().map(|&(parent, which)| {
-            let blocks =
-                self.stages[&parent].partitions(which).map(|p| self.stages[&parent].block(p).cloned());
+            let stage = &self.stages[&parent];
+            let blocks = stage.partitions(which).map(|partition| stage.block(partition));
             Some(((parent, which), blocks.collect::<Option<_>>()?))
         });
         let (job, attempt) = (

@@ -31,6 +31,8 @@ pub struct Input {
     pub tasks: usize,
     /// An estimate of the rows' size in memory.
     pub bytes: f64,
+    /// The share of the rows that join filters are taken to keep. `bytes` counts only those.
+    pub share: f64,
     pub needs: StageInputs,
     pub open: Arc<dyn Fn(usize) -> Batches + Send + Sync>,
 }
@@ -45,9 +47,15 @@ impl Input {
             schema,
             tasks: 1,
             bytes: batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() as f64,
+            share: 1.0,
             needs: StageInputs::default(),
             open: Arc::new(move |_| Box::new(batches.clone().into_iter().map(Ok))),
         }
+    }
+
+    /// An estimate.
+    pub fn rows(&self) -> f64 {
+        self.bytes / super::fragment::row_bytes(&self.schema)
     }
 
     /// All the rows, in order, for whichever task reads them.

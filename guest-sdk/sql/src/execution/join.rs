@@ -1,4 +1,5 @@
-//! Chooses how a join runs, once the side that looks smaller has run and its size is known.
+//! Chooses how a join runs, once the side that looks smaller has run and its size is known. If one side looks selective,
+//! it runs before any of the other, which its keys then [filter](super::join_filter).
 //!
 //! If that side is small, every task of the other side reads all of it. That is right unless the join gives rows of the
 //! small side that depend on all the other's, as an outer join's unmatched rows do. Otherwise both sides are shuffled by
@@ -27,18 +28,18 @@ const TABLE_BYTES_PER_ROW: f64 = 24.0;
 const SMALL_BYTES: f64 = 4096.0;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Side {
+pub(super) enum Side {
     Left,
     Right,
 }
 
 impl Side {
-    fn other(self) -> Self {
+    pub fn other(self) -> Self {
         if self == Self::Left { Self::Right } else { Self::Left }
     }
 
     /// Puts this side's value and the other's in the order left, right. It also takes such a pair apart.
-    fn order<T>(self, own: T, other: T) -> (T, T) {
+    pub fn order<T>(self, own: T, other: T) -> (T, T) {
         if self == Self::Left { (own, other) } else { (other, own) }
     }
 
@@ -52,6 +53,11 @@ impl Side {
 
 impl Execution {
     pub(super) fn join(&self, plan: &Plan) -> Result<Fragment> {
+        if let Some(join) = plan.downcast_ref::<HashJoinExec>()
+            && let Some(side) = self.filtering_side(join)?
+        {
+            return self.join_with_filter(plan, join, side);
+        }
         let (left, right) = (self.distribute(plan.children()[0])?, self.distribute(plan.children()[1])?);
         // A small cross join then gives its rows in Spark's order.
         let is_small_cross = plan.is::<CrossJoinExec>() && left.bytes < SMALL_BYTES;
@@ -59,7 +65,7 @@ impl Execution {
         let join_type = match (plan.downcast_ref::<HashJoinExec>(), plan.downcast_ref::<NestedLoopJoinExec>())
         {
             (Some(join), _) if !join.null_aware => {
-                return self.join_by_keys(plan, join, smaller, left, right);
+                return self.join_by_keys(plan, join, smaller, left, right, false);
             }
             (Some(join), _) => *join.join_type(),
             (_, Some(join)) => *join.join_type(),
@@ -79,6 +85,25 @@ impl Execution {
         let growth =
             if join_type == JoinType::Inner && !plan.is::<HashJoinExec>() { stored.rows.max(1) } else { 1 };
         Ok(broadcast(plan, side.unwrap_or(smaller), &stored, divided)?.scaled(growth as f64))
+    }
+
+    fn join_with_filter(&self, plan: &Plan, join: &HashJoinExec, side: Side) -> Result<Fragment> {
+        let (first, second) = side.order(join.left(), join.right());
+        let stored = self.store(&self.distribute(first)?)?;
+        let filtered = self.with_join_filters(join, side, &stored)?;
+        let second = self.distribute(filtered.as_ref().unwrap_or(second))?;
+        let can_broadcast = |side: Side| side.can_be_broadcast(*join.join_type());
+        let is_smaller = stored.bytes() <= second.bytes || !can_broadcast(side.other());
+        if can_broadcast(side)
+            && (is_smaller || stored.bytes() <= MIB as f64)
+            && self.is_worth_broadcasting(table_bytes(&stored), &second)
+        {
+            return broadcast(plan, side, &stored, second);
+        }
+        let first = Fragment::of(stored.by_map(self.sizing.scan_tasks(stored.bytes())));
+        let smaller = if first.bytes < second.bytes { side } else { side.other() };
+        let (left, right) = side.order(first, second);
+        self.join_by_keys(plan, join, smaller, left, right, filtered.is_some() && smaller == side)
     }
 
     /// `NOT IN` keeps no row if the subquery has a null. Otherwise it is an anti join of the rows whose key is not null.
@@ -103,9 +128,10 @@ impl Execution {
         let left = filter(left, if has_null { lit(false) } else { is_not_null(own.clone())? })?;
         let plain = join.builder().with_null_aware(false).recompute_properties().build_exec()?;
         let side = if left.bytes < right.bytes { Side::Left } else { Side::Right };
-        self.join_by_keys(&plain, plain.downcast_ref().expect("it is a hash join"), side, left, right)
+        self.join_by_keys(&plain, plain.downcast_ref().expect("it is a hash join"), side, left, right, false)
     }
 
+    /// `is_filtered` says that the other side has already been filtered by the keys of `side`.
     fn join_by_keys(
         &self,
         plan: &Plan,
@@ -113,6 +139,7 @@ impl Execution {
         side: Side,
         left: Fragment,
         right: Fragment,
+        is_filtered: bool,
     ) -> Result<Fragment> {
         let (left_keys, right_keys): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
         let ((first, mut second), (first_keys, second_keys)) =
@@ -127,7 +154,7 @@ impl Execution {
             if side.can_be_broadcast(*join.join_type()) {
                 return broadcast(plan, side, &small, second);
             }
-            if *join.join_type() != JoinType::Full {
+            if *join.join_type() != JoinType::Full && !is_filtered {
                 second = without_unmatched(second, &second_keys, &small, &first_keys, join)?;
             }
         } else if is_tiny {

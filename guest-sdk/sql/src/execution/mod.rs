@@ -6,12 +6,15 @@
 //!
 //! A task runs a whole plan of one partition. So no operator has state that other partitions should have shared.
 
+mod bloom;
 mod distinct;
 mod distribute;
+mod estimate;
 mod fragment;
 pub mod frames;
 mod input;
 mod join;
+mod join_filter;
 mod limits;
 mod memory;
 mod meters;

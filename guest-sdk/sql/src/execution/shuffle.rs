@@ -238,6 +238,7 @@ impl Shuffled {
             schema: self.schema.clone(),
             tasks,
             bytes: self.bytes(),
+            share: 1.0,
             needs: StageInputs { shuffles: vec![self.shuffle.clone()], paths: Vec::new() },
             open: Arc::new(open),
         }

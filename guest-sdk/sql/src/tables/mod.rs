@@ -91,6 +91,7 @@ pub fn range(start: i64, end: i64, step: i64, sizing: Sizing) -> InputTable {
         schema,
         tasks,
         bytes,
+        share: 1.0,
         needs: Default::default(),
         open: Arc::new(open),
     })

@@ -158,7 +158,7 @@ impl FileTable {
         let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().as_str())).join(", ");
         let detail =
             format!("{} {}, files={count}, columns=[{names}]", self.source.format.name(), self.source.path);
-        Ok(Input { name: "Scan", detail, schema, tasks, bytes, needs, open: Arc::new(open) })
+        Ok(Input { name: "Scan", detail, schema, tasks, bytes, share: 1.0, needs, open: Arc::new(open) })
     }
 }
 

@@ -6,8 +6,14 @@ use memchr::memchr2;
 use nmhost_protocol::units::Size;
 
 use super::dialect::Dialect;
+use crate::data::scan;
 use crate::files::lines::LineReader;
 use crate::files::record_error::{Excerpt, RecordError, Result};
+
+const PADDING: &str = match str::from_utf8(&[0; scan::BLOCK]) {
+    Ok(zeros) => zeros,
+    Err(_) => "",
+};
 
 pub struct Rows<L> {
     lines: L,
@@ -80,7 +86,7 @@ impl<L: LineReader> Rows<L> {
 
 /// The cells of one row. Its buffers are reused for the next row.
 pub struct Row {
-    /// The raw row, followed by the text of the cells that had to be unescaped.
+    /// The raw row, a separator, a block for searches to run into, and the text of the cells that had to be unescaped.
     text: String,
     /// Each cell's range in `text`, and whether the cell was quoted.
     cells: Vec<(Range<usize>, bool)>,
@@ -96,6 +102,9 @@ impl Row {
     #[inline]
     pub fn split(&mut self, text: &str) -> Result {
         text.clone_into(&mut self.text);
+        let separator = self.dialect.separator;
+        self.text.push(separator.into());
+        self.text.push_str(PADDING);
         self.cells.clear();
         self.len = text.len();
         let (bytes, mut start) = (text.as_bytes(), 0);
@@ -103,7 +112,7 @@ impl Row {
             let (cell, end) = match self.dialect.quote {
                 Some(quote) if bytes.get(start) == Some(&quote) => self.quoted(text, start, quote)?,
                 _ => {
-                    let len = bytes[start..].iter().position(|byte| *byte == self.dialect.separator);
+                    let len = scan::find_either(&self.text.as_bytes()[start..], separator, separator);
                     let end = len.map_or(bytes.len(), |len| start + len);
                     ((start..end, false), end)
                 }

@@ -8,6 +8,7 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::calendar::Calendar;
 use super::scalar::Scalar;
+use crate::data::utf8::as_text;
 use crate::files::record_error::{RecordError, Result};
 
 #[derive(Clone, Copy)]
@@ -73,7 +74,7 @@ impl ValueType {
     fn of_bytes(self, bytes: &[u8]) -> Result<Scalar<'_>> {
         Ok(match self {
             Self::Plain => Scalar::Bytes(bytes),
-            Self::Text => str::from_utf8(bytes).map_or(Scalar::Bytes(bytes), Scalar::Text),
+            Self::Text => as_text(bytes).map_or(Scalar::Bytes(bytes), Scalar::Text),
             Self::Decimal(scale) if bytes.len() <= 16 => {
                 let sign = bytes.first().map_or(0, |first| -i128::from(first >> 7));
                 Scalar::Decimal(
@@ -193,7 +194,54 @@ impl ColumnCursor {
         (0..row).for_each(|_| self.skip_value(0));
     }
 
-    #[inline]
+    /// Takes the next value, if there is one and `get` finds it. The commonest types are read this way, since
+    /// [`take`](Self::take) costs several times as much.
+    #[inline(always)]
+    fn take_with<'c, T>(
+        &'c mut self,
+        get: impl FnOnce(ValueType, &'c Values, usize) -> Option<T>,
+    ) -> Option<T> {
+        let has_value = self.definition() == self.max_definition;
+        let value = get(self.value_type, &self.values, self.next_value).filter(|_| has_value)?;
+        (self.next_entry, self.next_value) =
+            (self.next_entry.wrapping_add(1), self.next_value.wrapping_add(1));
+        Some(value)
+    }
+
+    #[inline(always)]
+    pub fn take_integer(&mut self) -> Option<i64> {
+        self.take_with(|value_type, Values { i32s, i64s, .. }, at| {
+            let number = i64s.get(at).copied().or_else(|| i32s.get(at).map(|number| i64::from(*number)))?;
+            (matches!(value_type, ValueType::Plain)
+                || matches!(value_type, ValueType::Unsigned) && number >= 0)
+                .then_some(number)
+        })
+    }
+
+    #[inline(always)]
+    pub fn take_double(&mut self) -> Option<f64> {
+        self.take_with(|_, values, at| values.f64s.get(at).copied())
+    }
+
+    #[inline(always)]
+    pub fn take_micros(&mut self) -> Option<i64> {
+        let is_gregorian = self.calendar == Calendar::Gregorian;
+        self.take_with(|value_type, values, at| {
+            values
+                .i64s
+                .get(at)
+                .copied()
+                .filter(|_| is_gregorian && matches!(value_type, ValueType::Timestamp(1000)))
+        })
+    }
+
+    #[inline(always)]
+    pub fn take_text(&mut self) -> Option<&str> {
+        self.take_with(|value_type, values, at| {
+            as_text(values.bytes.get(at).filter(|_| matches!(value_type, ValueType::Text))?.data())
+        })
+    }
+
     pub fn take(&mut self) -> Result<Scalar<'_>> {
         let (at, has_value) = (self.next_value, self.definition() == self.max_definition);
         self.skip();

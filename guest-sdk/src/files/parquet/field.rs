@@ -32,8 +32,13 @@ impl<'r> FieldDeserializer<'r> {
         self.columns[self.node.columns.clone()].iter_mut().for_each(ColumnCursor::skip);
     }
 
+    #[inline(always)]
+    fn leaf(&mut self) -> Option<&mut ColumnCursor> {
+        self.columns.get_mut(self.node.columns.start).filter(|_| matches!(self.node.kind, NodeKind::Leaf(_)))
+    }
+
     /// Passes a leaf value to `scalar`, or the children of a struct, list or map to the visitor.
-    #[inline]
+    #[inline(never)]
     fn read<'de, V: Visitor<'de>>(
         mut self,
         visitor: V,
@@ -80,7 +85,7 @@ struct ChildAccess<'r> {
 impl<'de> SeqAccess<'de> for ChildAccess<'_> {
     type Error = RecordError;
 
-    #[inline]
+    #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(node) = self.left.split_off_first() else { return Ok(None) };
         if let NodeKind::Partition(field) = &node.kind {
@@ -122,19 +127,35 @@ macro_rules! scalars {
     )*)*};
 }
 
+macro_rules! common_scalars {
+    ($($take:ident => $visit:ident, else $read:expr => $($method:ident)*;)*) => {$($(
+        #[inline]
+        fn $method<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value> {
+            match self.leaf().and_then(ColumnCursor::$take) {
+                Some(value) => visitor.$visit(value),
+                None => self.read(visitor, false, $read),
+            }
+        }
+    )*)*};
+}
+
 type Name = &'static str;
 
 impl<'de> Deserializer<'de> for FieldDeserializer<'_> {
     type Error = RecordError;
 
+    common_scalars! {
+        take_text => visit_str, else as_stored_type => deserialize_str deserialize_string;
+        take_integer => visit_i64, else as_integer => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
+            deserialize_i128 deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128;
+        take_double => visit_f64, else as_float::<f64, V> => deserialize_f64;
+    }
+
     scalars! {
-        as_stored_type, false: deserialize_bool() deserialize_char() deserialize_str() deserialize_string()
+        as_stored_type, false: deserialize_bool() deserialize_char()
             deserialize_bytes() deserialize_byte_buf() deserialize_identifier() deserialize_map()
             deserialize_struct(Name, &'static [Name]);
-        as_integer, false: deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
-            deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128();
         as_float::<f32, V>, false: deserialize_f32();
-        as_float::<f64, V>, false: deserialize_f64();
         as_list, true: deserialize_seq() deserialize_tuple(usize) deserialize_tuple_struct(Name, usize);
     }
 
@@ -163,8 +184,11 @@ impl<'de> Deserializer<'de> for FieldDeserializer<'_> {
     }
 
     #[inline]
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: Name, visitor: V) -> Result<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(mut self, name: Name, visitor: V) -> Result<V::Value> {
         match name {
+            TIMESTAMP if let Some(micros) = self.leaf().and_then(ColumnCursor::take_micros) => {
+                visitor.visit_i64(micros)
+            }
             TIMESTAMP | DATE => self.read(visitor, false, |scalar, visitor| as_time(scalar, name, visitor)),
             _ => visitor.visit_newtype_struct(self),
         }

@@ -169,6 +169,9 @@ impl Guest {
             Call::OpenBlocks { blocks, section } => {
                 return self.open(&mut state, Stream::blocks(blocks, section));
             }
+            Call::OpenBlockList { blocks, section } => {
+                return self.open(&mut state, Stream::blocks(blocks.ids().collect(), section));
+            }
             Call::DropBlocks(blocks) => {
                 blocks.iter().for_each(|block| drop(state.storage.blocks.remove(block)))
             }

@@ -93,10 +93,7 @@ impl Deliveries {
         let problems = [folder.and_then(FetchedFolder::problem), job_log.and_then(JobLog::problem)];
         problems.into_iter().flatten().fold(exit, |exit, problem| match exit.is_success() {
             true => Exit::new(Cause::Refused, problem),
-            false => Exit {
-                message: format!("{}\nalso, {problem}", Exit { backtrace: String::new(), ..exit.clone() }),
-                ..exit
-            },
+            false => Exit { message: format!("{}\nalso, {problem}", exit.summary()), ..exit },
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use nmhost_common::limits::LimitOption;
 use nmhost_protocol::settings::{self, Settings};
-use nmhost_rpc::messages::{ApplicationSpec, FolderGrant, MasterKind, RmRequest, Stdin};
+use nmhost_rpc::messages::{ApplicationSpec, FolderGrant, LocalResource, MasterKind, RmRequest, Stdin};
 use nmhost_scheduler::{Headroom, Submission};
 
 use super::configuration::Configuration;
@@ -27,6 +27,13 @@ pub enum ApplicationKind {
     Plain(Module),
 }
 
+impl ApplicationKind {
+    fn module(&self) -> &LocalResource {
+        let (Self::Job(own) | Self::Framework(own) | Self::Plain(own)) = self;
+        &own.packed.resource
+    }
+}
+
 /// A submission without its container sizes, which depend on the cluster.
 pub struct SubmissionPlan {
     pub placement: Placement,
@@ -44,6 +51,8 @@ pub struct SubmissionPlan {
     warnings: Vec<String>,
     verbose: bool,
     pub is_quiet: bool,
+    /// Whether a local master may start the user's module on quickly compiled code.
+    pub allows_quick_code: bool,
     attached: bool,
 }
 
@@ -98,8 +107,14 @@ impl SubmissionPlan {
             warnings,
             verbose: options.verbose,
             is_quiet: options.quiet,
+            allows_quick_code: false,
             attached: !(options.detach || leaves && in_cluster_mode),
         })
+    }
+
+    /// The module that the user named, which is not the master's if that is DistributedShell's.
+    pub fn own_module(&self) -> &LocalResource {
+        self.program.module()
     }
 
     /// The request for the cluster's headroom. Pass its reply to [`Self::package`].
@@ -115,9 +130,7 @@ impl SubmissionPlan {
     /// Sizes the containers, and returns the package with any warnings.
     pub fn package(self, room: Option<Headroom>) -> Result<(Package, Vec<String>)> {
         let Self { placement, program, mut settings, args, env, mut files, folders, .. } = self;
-        let (ApplicationKind::Job(own) | ApplicationKind::Framework(own) | ApplicationKind::Plain(own)) =
-            &program;
-        let file_name = own.packed.resource.name.clone();
+        let file_name = program.module().name.clone();
         let default_name = settings.get(settings::CLASS).unwrap_or(&file_name);
         let name = settings.get(settings::APP_NAME).unwrap_or(default_name).to_owned();
         settings.set(settings::APP_NAME, &name);
@@ -139,7 +152,8 @@ impl SubmissionPlan {
             ApplicationKind::Framework(module) => (module, MasterKind::Framework, "YARN", None),
             ApplicationKind::Plain(module) => {
                 files.push(module.packed);
-                let shell = self.builtins.shell_master().map_err(|exit| anyhow::anyhow!(exit.message))?;
+                let shell = Module::builtin(self.builtins.shell_master)
+                    .map_err(|exit| anyhow::anyhow!(exit.message))?;
                 (shell, MasterKind::Framework, "SHELL", Some(sizes.shell_container(master)?))
             }
         };

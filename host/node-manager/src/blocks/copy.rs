@@ -12,7 +12,7 @@ use nmhost_rpc::net::{FrameReader, FrameWriter};
 use tokio::task::block_in_place;
 
 use super::BlockStore;
-use super::store::ReadMode;
+use super::content::ReadMode;
 
 pub async fn send_whole_block(store: &BlockStore, number: u64, to: &mut FrameWriter) -> Result<()> {
     let mut block = store.whole(number).context("the node does not have it")?;

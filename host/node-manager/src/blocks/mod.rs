@@ -1,8 +1,9 @@
-//! Shuffle output, cached partitions and large results: files that a node keeps for an attempt.
+//! Shuffle output, cached partitions and large results: what a node keeps for an attempt.
 //!
 //! A block is a sequence of chunks. Each chunk belongs to one section and has its own checksum, which the reader
 //! checks. Between nodes, a [`Header`] precedes each chunk.
 
+mod content;
 mod copy;
 mod fetch;
 mod reader;

@@ -8,10 +8,11 @@ use nmhost_protocol::abi::CHUNK;
 use nmhost_rpc::net::FrameWriter;
 use tokio::task::spawn_blocking;
 
-use super::store::{ReadMode, Section};
+use super::content::ReadMode;
+use super::store::Section;
 use super::{BlockStore, Header};
 
-const BATCH: usize = 4 * (CHUNK + Header::BYTES);
+const BATCH: usize = 4 * (CHUNK + Header::BYTES) + Header::BYTES;
 /// The most chunks and blocks in one batch, so that many small ones do not occupy a network thread for long.
 const STEPS: usize = 256;
 
@@ -57,7 +58,13 @@ impl Sender {
 
     fn fill(&mut self, batch: &mut Vec<u8>, wait: ReadMode) -> Result<(), Header> {
         for _ in 0..STEPS {
-            if batch.len() + Header::BYTES + CHUNK > BATCH {
+            if self.current.is_none() {
+                let room = (BATCH - batch.len()) / Header::BYTES;
+                let empty =
+                    self.store.count_empty(self.blocks.as_slice().iter().copied().take(room), self.section);
+                self.blocks.by_ref().take(empty).for_each(|_| batch.extend(Header::EndOfBlock.encode()));
+            }
+            if batch.len() + 2 * Header::BYTES + CHUNK > BATCH {
                 break;
             }
             let section = match &mut self.current {

@@ -13,7 +13,7 @@ use nmhost_protocol::abi::{
 };
 use nmhost_protocol::events::SnapshotSize;
 use nmhost_protocol::listing::Query;
-use nmhost_protocol::{ByteBuf, NodeId, wire};
+use nmhost_protocol::{BlockList, ByteBuf, NodeId, wire};
 use nmhost_rpc::messages::AttemptRequest;
 use nmhost_rpc::net::TrafficClass;
 use nmhost_runtime::{CreationRate, Guest, Host, Program, StopReason, Transfer};
@@ -44,7 +44,7 @@ pub struct Calls {
 
 enum CallerKind {
     Instance { workers: ForkWorkers, snapshots: BTreeMap<SnapshotId, QuotaPermit> },
-    Fork { input: ByteBuf, last_handle: u32 },
+    Fork { input: Arc<ByteBuf>, last_handle: u32 },
 }
 
 /// What a guest leaves behind for the code that waits for its exit.
@@ -119,7 +119,7 @@ impl Calls {
         (Self::new(instance, caller, guest_result.clone()), guest_result)
     }
 
-    pub fn of_fork(instance: Arc<Instance>, input: ByteBuf) -> (Self, Arc<Mutex<GuestResult>>) {
+    pub fn of_fork(instance: Arc<Instance>, input: Arc<ByteBuf>) -> (Self, Arc<Mutex<GuestResult>>) {
         let blocks = Some((instance.attempt.blocks.clone(), HashSet::new()));
         let guest_result = Arc::new(Mutex::new(GuestResult { crash_report: None, output: None, blocks }));
         let caller = CallerKind::Fork { input, last_handle: FIRST_FORK_HANDLE };
@@ -138,6 +138,9 @@ impl Calls {
             );
         }
         let call = wire::decode(request).map_err(|error| CallError::invalid(error.to_string()))?;
+        if matches!(call, Call::Pipe { .. }) {
+            guest.report_side_effect();
+        }
         let instance = &self.instance;
         match (call, &mut self.caller, &instance.part) {
             (Call::LastWords { mut text, out_of_memory }, ..) => {
@@ -190,7 +193,9 @@ impl Calls {
                 instance.attempt.masters.iter().for_each(|masters| masters.forget(id));
             }
 
-            (Call::ForkInput, CallerKind::Fork { input, .. }, _) => return Ok(Reply::Bytes(input.clone())),
+            (Call::ForkInput, CallerKind::Fork { input, .. }, _) => {
+                return Ok(Reply::Bytes(ByteBuf::clone(input)));
+            }
             (Call::ForkOutput(output), CallerKind::Fork { .. }, _) => self.set_output(output)?,
             (Call::Abandon(output), CallerKind::Fork { .. }, _) => {
                 self.set_output(output)?;
@@ -205,19 +210,8 @@ impl Calls {
         let (instance, attempt) = (&self.instance, &self.instance.attempt);
         let stream = match call {
             Call::CreateBlock if attempt.node.is_some() => OpenStream::NewBlock(attempt.blocks.create()?),
-            Call::OpenBlocks { blocks, section } => {
-                let local = attempt.node.clone().map(|node| (node, attempt.blocks.clone()));
-                let (id, connections, buffers) =
-                    (attempt.id(), attempt.connections.clone(), instance.buffers.clone());
-                OpenStream::Blocks(Box::new(BlockReader::new(
-                    id,
-                    connections,
-                    local,
-                    buffers,
-                    blocks,
-                    section,
-                )?))
-            }
+            Call::OpenBlocks { blocks, section } => self.open_blocks(blocks.iter().collect(), section)?,
+            Call::OpenBlockList { blocks, section } => self.open_blocks(blocks, section)?,
             Call::OpenFile { file, offset } => {
                 check_path(&file.path)?;
                 if file.version.as_ref().is_some_and(|version| version.len() > MAX_VERSION) {
@@ -270,6 +264,20 @@ impl Calls {
         };
         self.streams.insert(handle, stream, share);
         Ok(Reply::Handle(handle))
+    }
+
+    fn open_blocks(&self, blocks: BlockList, section: u32) -> Result<OpenStream, CallError> {
+        let Instance { attempt, buffers, .. } = &*self.instance;
+        let local = attempt.node.clone().map(|node| (node, attempt.blocks.clone()));
+        let reader = BlockReader::new(
+            attempt.id(),
+            attempt.connections.clone(),
+            local,
+            buffers.clone(),
+            blocks,
+            section,
+        );
+        Ok(OpenStream::Blocks(Box::new(reader?)))
     }
 
     fn set_output(&self, output: ByteBuf) -> Result<(), CallError> {

@@ -59,6 +59,9 @@ impl Instance {
                 Ok(fatal) => self.explain(&who(), *fatal),
                 Err(other) => Exit::new(Cause::Crashed, format!("{} was stopped: {other}", who())),
             },
+            Outcome::Superseded => {
+                Exit::new(Cause::Lost, format!("{} was ended to run on optimised code", who()))
+            }
             Outcome::Failed(problem) => {
                 Exit::new(Cause::Refused, format!("{} could not run: {problem}", who()))
             }

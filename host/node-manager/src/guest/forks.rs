@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::Instance;
-use super::calls::{Calls, GuestResult};
+use super::calls::Calls;
 
 /// An instance's queued and running forks.
 #[derive(Default)]
@@ -79,21 +79,14 @@ impl Instance {
     async fn serve_forks(self: Arc<Self>, program: Program) {
         loop {
             let (cancel, was_cancelled) = oneshot::channel();
-            let (handle, mut fork, input) = self.next_fork(cancel).await;
-            let (calls, guest_result) = Calls::of_fork(self.clone(), std::mem::take(&mut fork.input));
-            let exit = tokio::select! {
+            let (handle, fork, input) = self.next_fork(cancel).await;
+            let result = tokio::select! {
                 biased;
                 _ = was_cancelled => Err(cancelled()),
-                exit = self.run_fork(&program, fork, calls, &guest_result) => exit,
+                result = self.run_fork(&program, fork) => result,
             };
             drop(input);
             self.forks.state.lock().running.remove(&handle);
-            let mut guest_result = guest_result.lock();
-            let output = guest_result.output.take().map_or_else(ByteBuf::new, |(output, _)| output);
-            if exit == Ok(true) {
-                guest_result.keep_blocks();
-            }
-            let result = exit.map(|_| output);
             let bytes = result
                 .as_ref()
                 .map_or_else(|exit| exit.message.len() + exit.backtrace.len(), |out| out.len());
@@ -117,27 +110,32 @@ impl Instance {
         }
     }
 
-    /// Returns `true` if the fork returned, and `false` if it was abandoned. Any other ending is an error.
-    async fn run_fork(
-        &self,
-        program: &Program,
-        fork: Fork,
-        calls: Calls,
-        guest_result: &Mutex<GuestResult>,
-    ) -> Result<bool, Exit> {
+    /// Gives the output of a fork that returned or was abandoned. Any other ending is an error.
+    async fn run_fork(self: &Arc<Self>, program: &Program, fork: Fork) -> Result<ByteBuf, Exit> {
         let lost = |error| Exit::new(Cause::Lost, format!("the task's snapshot is out of reach: {error:#}"));
         let snapshot = self.attempt.snapshot(fork.snapshot).await.map_err(lost)?;
         let seed = blake3::keyed_hash(&self.attempt.context.secret, &fork.seed.to_le_bytes()).into();
-        let start = ForkOptions { argument: fork.argument, seed, host: Box::new(calls) };
-        let ending = self.sandbox.fork(program, &snapshot, start).await;
-        let who = || format!("a task in {}", self.name());
-        match &ending.outcome {
-            Outcome::Returned => Ok(true),
-            Outcome::Stopped(stop) if matches!(stop.downcast_ref(), Some(FatalError::Abandoned)) => Ok(false),
-            Outcome::Exited(code) => {
-                Err(Exit::new(Cause::Crashed, format!("{} called exit({code}); a task must return", who())))
+        let input = Arc::new(fork.input);
+        let (ending, guest_result) = loop {
+            let (calls, guest_result) = Calls::of_fork(self.clone(), input.clone());
+            let start = ForkOptions { argument: fork.argument, seed, host: Box::new(calls) };
+            let ending = self.sandbox.fork(program, &snapshot, start).await;
+            if !matches!(ending.outcome, Outcome::Superseded) {
+                break (ending, guest_result);
             }
-            _ => Err(self.exit_of(who, ending, guest_result.lock().crash_report.take())),
+        };
+        let (who, mut guest_result) = (|| format!("a task in {}", self.name()), guest_result.lock());
+        match &ending.outcome {
+            Outcome::Returned => guest_result.keep_blocks(),
+            Outcome::Stopped(stop) if matches!(stop.downcast_ref(), Some(FatalError::Abandoned)) => {}
+            Outcome::Exited(code) => {
+                return Err(Exit::new(
+                    Cause::Crashed,
+                    format!("{} called exit({code}); a task must return", who()),
+                ));
+            }
+            _ => return Err(self.exit_of(who, ending, guest_result.crash_report.take())),
         }
+        Ok(guest_result.output.take().map_or_else(ByteBuf::new, |(output, _)| output))
     }
 }

@@ -21,6 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::snapshots::{id_of, send};
+use crate::LocalNode;
 
 /// The submitter gives up on a master that is unreachable for this long, unless the cluster has replaced it.
 const MASTER_TIMEOUT: Duration = Duration::from_secs(40);
@@ -36,6 +37,7 @@ pub struct MasterConnector {
     /// Locked during a transfer, because each snapshot is sent as its changes from the previous one.
     home: tokio::sync::Mutex<Option<SnapshotHome>>,
     given_up: AtomicBool,
+    local_node: Option<LocalNode>,
 }
 
 /// The node that holds every live snapshot, until the [`MasterSession`] ends.
@@ -61,9 +63,10 @@ impl MasterConnector {
     pub fn new(
         connections: Arc<ConnectionPool>,
         reports: watch::Receiver<Option<ApplicationReport>>,
+        local_node: Option<LocalNode>,
     ) -> Arc<Self> {
         let (live, home, given_up) = Default::default();
-        Arc::new(Self { connections, reports, live, home, given_up })
+        Arc::new(Self { connections, reports, live, home, given_up, local_node })
     }
 
     /// Asks the master's node for its S3 endpoints, so that the driver uses the same services as its tasks.
@@ -156,6 +159,10 @@ impl MasterConnector {
         since: Option<SnapshotId>,
         keep: Vec<SnapshotId>,
     ) -> Result<Result<(), String>> {
+        if let Some(node) = &self.local_node {
+            let kept = node.services(location.0).await?.keep_snapshot(snapshot.clone(), &keep);
+            return Ok(kept.map_err(|error| format!("{error:#}")));
+        }
         let (mut writer, mut reader) =
             self.request(location, TrafficClass::Bulk, AttemptRequest::PutSnapshot { keep }).await?;
         // The node's reply explains a failure better than the write error does.

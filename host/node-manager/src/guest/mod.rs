@@ -22,8 +22,8 @@ pub use fetch::FetchSink;
 pub use instance::{EntryPoint, Instance, InstanceKind, MasterLink};
 pub use master_connector::MasterConnector;
 pub use programs::{
-    ABI, COMPILER_COMMAND, CompileLimits, compile_cache_size, load_program, shared_compile_cache,
-    start_runtime,
+    ABI, COMPILER_COMMAND, CompileLimits, DEFAULT_CACHE_BYTES, compile_cache_size, load_program,
+    shared_compile_cache, start_runtime, user_compile_cache,
 };
 pub use services::GuestServices;
 pub use session_channel::{SessionChannel, SessionOffer};

@@ -8,7 +8,7 @@ use nmhost_protocol::units::{MIB, Size, parse_size};
 use nmhost_protocol::{Cause, Exit, abi};
 use nmhost_rpc::messages::LocalResource;
 use nmhost_runtime::{
-    Abi, CompilerConfig, Program, Runtime, RuntimeConfig, address_space_note, prepare_cache_dir,
+    Abi, BuiltinCode, CacheDir, CompilerConfig, Program, Runtime, RuntimeConfig, address_space_note,
 };
 use tokio::sync::Notify;
 
@@ -20,17 +20,17 @@ pub const COMPILER_COMMAND: &str = "__compile";
 const CACHE_VARIABLE: &str = "NMHOST_COMPILE_CACHE";
 const CACHE_SIZE_VARIABLE: &str = "NMHOST_COMPILE_CACHE_SIZE";
 const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
+pub const DEFAULT_CACHE_BYTES: u64 = 4 << 30;
 
+/// The limits on compiling one module.
 pub struct CompileLimits {
-    /// `time` and `memory` limit the compilation of one module.
     pub time: Duration,
     pub memory: u64,
-    pub cache_bytes: u64,
 }
 
 impl Default for CompileLimits {
     fn default() -> Self {
-        Self { time: Duration::from_secs(600), memory: 8 << 30, cache_bytes: 4 << 30 }
+        Self { time: Duration::from_secs(600), memory: 8 << 30 }
     }
 }
 
@@ -46,7 +46,16 @@ pub fn compile_cache_size() -> Result<Option<u64>> {
     parsed.with_context(|| format!("{CACHE_SIZE_VARIABLE} is wrong"))
 }
 
-pub fn start_runtime(cache_dir: PathBuf, limits: CompileLimits) -> Result<Runtime> {
+/// The cache of the user who runs this process.
+pub fn user_compile_cache() -> Result<CacheDir> {
+    let default = || dirs::cache_dir().unwrap_or_else(|| "/nonexistent".into()).join("nmhost/compiled");
+    let max_bytes = compile_cache_size()?.unwrap_or(DEFAULT_CACHE_BYTES);
+    Ok(CacheDir { path: shared_compile_cache().unwrap_or_else(default), max_bytes })
+}
+
+/// `builtins` are the hashes of the modules that the executable embeds. Unless a package has installed their code, it
+/// goes to the user's cache, so that it serves every state folder.
+pub fn start_runtime(cache: CacheDir, limits: CompileLimits, builtins: Vec<[u8; 32]>) -> Result<Runtime> {
     let compiler = CompilerConfig {
         // This path runs the same build even after the executable has been replaced on disk.
         program: "/proc/self/exe".into(),
@@ -54,11 +63,16 @@ pub fn start_runtime(cache_dir: PathBuf, limits: CompileLimits) -> Result<Runtim
         timeout: limits.time,
         memory: limits.memory,
         concurrency: 2,
-        cache_bytes: limits.cache_bytes,
     };
-    let unusable = || format!("cannot use {} for compiled code; set {CACHE_VARIABLE}", cache_dir.display());
-    prepare_cache_dir(&cache_dir).with_context(unusable)?;
-    Runtime::new(RuntimeConfig { abi: ABI, cache_dir, compiler })
+    let unusable = || format!("cannot use {} for compiled code; set {CACHE_VARIABLE}", cache.path.display());
+    cache.prepare().with_context(unusable)?;
+    let prefix = std::env::current_exe().ok().and_then(|own| Some(own.parent()?.parent()?.to_owned()));
+    let builtins = BuiltinCode {
+        hashes: builtins,
+        installed_dir: prefix.map(|prefix| prefix.join("lib/nmhost")),
+        cache: Some(user_compile_cache()?).filter(|own| own.path != cache.path),
+    };
+    Runtime::new(RuntimeConfig { abi: ABI, cache, builtins, compiler })
         .map_err(|error| anyhow!("cannot start the guests' threads: {error}{}", address_space_note()))
 }
 

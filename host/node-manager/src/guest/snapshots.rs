@@ -78,7 +78,7 @@ impl GuestServices {
         let snapshot = self.receive(previous, &mut reader).await?;
         let newest: Vec<_> =
             self.snapshots.held.lock().keys().rev().take(KEPT_AWAY_FROM_HOME - 1).copied().collect();
-        self.keep(snapshot.clone(), &newest)?;
+        self.keep_snapshot(snapshot.clone(), &newest)?;
         Ok(snapshot)
     }
 
@@ -98,10 +98,10 @@ impl GuestServices {
         anyhow::ensure!(keep.len() as u64 <= most, self.limits.explain("the driver", Limit::Handles, None));
         let _turn = self.snapshots.turn.lock().await;
         let snapshot = self.receive(self.snapshots.latest_up_to(SnapshotId(u64::MAX)), from).await?;
-        self.keep(snapshot, keep)
+        self.keep_snapshot(snapshot, keep)
     }
 
-    fn keep(&self, snapshot: Snapshot, others: &[SnapshotId]) -> Result<()> {
+    pub(super) fn keep_snapshot(&self, snapshot: Snapshot, others: &[SnapshotId]) -> Result<()> {
         self.snapshots.held.lock().retain(|id, _| others.contains(id));
         let share = self.disk.take(snapshot.bytes());
         let share = share

@@ -1,7 +1,6 @@
 //! The readers and writers that one instance, or one fork, has open.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use nmhost_common::call_error::CallError;
 use nmhost_common::limits::QuotaPermit;
 use nmhost_protocol::abi::Handle;

@@ -53,15 +53,6 @@ impl Localizer {
             Visibility::Application => Scope::Application(application),
         };
         let key = Key { scope, hash: resource.hash, unpacked_as: None };
-        if resource.kind == ResourceKind::Pack {
-            // An empty entry holds its place, since containers download their own parts.
-            let key = Key {
-                scope: Scope::Application(application),
-                hash: ContentHash::from(blake3::hash(&[])),
-                ..key
-            };
-            return self.cache.get(key, async |path| Ok(std::fs::write(path, []).map(|()| 0)?)).await;
-        }
         let file = || self.cache.get(key.clone(), |path| self.download(application, resource, path));
         let ResourceKind::Archive(format) = resource.kind else { return file().await };
         let unpacked = |into: PathBuf| async move {

@@ -22,10 +22,10 @@ pub(crate) use transfer::transfer;
 /// The folder, in an attempt's own, of the files that guests see in their working directory.
 pub const FILES: &str = "files";
 
-/// `copies` has this host's copy of each of the spec's resources, on the file system of `dir`.
+/// `copies` has this host's copy of each of the spec's files and archives, on the file system of `dir`.
 pub fn lay_out(
     spec: &ApplicationSpec,
-    copies: &[PathBuf],
+    copies: &[Option<PathBuf>],
     exports: &Exports,
     dir: &ScratchDir,
     host: &str,
@@ -38,6 +38,7 @@ pub fn lay_out(
         namespace.working_directory(open(&working)?);
     }
     for (resource, copy) in spec.resources.iter().zip(copies) {
+        let Some(copy) = copy else { continue };
         let cannot = || format!("{host} cannot lay out {}", resource.name);
         match resource.kind {
             ResourceKind::Module | ResourceKind::Pack => {}

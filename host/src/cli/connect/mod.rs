@@ -54,14 +54,12 @@ pub struct PySpark {
 struct Sessions<'a> {
     options: &'a RunOptions,
     local: &'a LocalOptions,
-    module: Option<&'static [u8]>,
     name: String,
 }
 
 impl Connect {
-    pub async fn run(self, module: Option<&'static [u8]>) -> Result<()> {
-        let sessions =
-            Sessions { options: &self.options, local: &self.local, module, name: "nmhost connect".into() };
+    pub async fn run(self) -> Result<()> {
+        let sessions = Sessions { options: &self.options, local: &self.local, name: "nmhost connect".into() };
         let (server, interrupt) = (sessions.listen(self.port).await?, interruption()?);
         writeln!(std::io::stdout(), "ready {}", server.url())?;
         let until_interrupted = async {
@@ -73,34 +71,27 @@ impl Connect {
 }
 
 impl PySpark {
-    pub async fn run(self, module: Option<&'static [u8]>) -> Result<()> {
-        Sessions { options: &self.options, local: &self.local, module, name: "PySparkShell".into() }
+    pub async fn run(self) -> Result<()> {
+        Sessions { options: &self.options, local: &self.local, name: "PySparkShell".into() }
             .for_python(&[])
             .await
     }
 }
 
 /// `command` is the script, and then its arguments.
-pub async fn submit(
-    options: &RunOptions,
-    local: &LocalOptions,
-    module: Option<&'static [u8]>,
-    command: &[OsString],
-) -> Result<()> {
+pub async fn submit(options: &RunOptions, local: &LocalOptions, command: &[OsString]) -> Result<()> {
     let script = std::path::Path::new(&command[0]);
     std::fs::File::open(script)
         .with_context(|| format!("cannot read {}", script.display()))
         .map_err(bad_options)?;
     let name = script.file_name().unwrap_or_default().to_string_lossy().into();
-    Sessions { options, local, module, name }.for_python(command).await
+    Sessions { options, local, name }.for_python(command).await
 }
 
 impl Sessions<'_> {
     fn plan(&self) -> Result<SubmissionPlan> {
-        let (driver, command) = (
-            sql::driver(self.module, self.options)?,
-            ["sql", nmhost_protocol::connect::ARGUMENT].map(OsString::from),
-        );
+        let (driver, command) =
+            (sql::driver(self.options)?, ["sql", nmhost_protocol::connect::ARGUMENT].map(OsString::from));
         self.local.plan(&command, |inputs| {
             self.options.sql_plan(inputs, &self.name, driver, time_zone::of_this_machine())
         })

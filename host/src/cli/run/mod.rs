@@ -16,9 +16,11 @@ use nmhost_client::request::{
 };
 use nmhost_client::{
     Client, Console, FetchOptions, FileOptions, LocalCluster, LocalEnvironment, Package, SweepOptions,
-    counted, own_runtime,
+    counted,
 };
+use nmhost_node_manager::guest::{CompileLimits, start_runtime, user_compile_cache};
 use nmhost_protocol::{ApplicationId, Cause, Exit, settings};
+use nmhost_runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
 use super::applications;
@@ -27,7 +29,7 @@ use super::listing::span;
 use super::outcome::{CommandFailed, bad_options, is_cut_short, of_application, say};
 use super::signals::{CtrlC, interruption_unless_caught};
 use super::sql::Input;
-use crate::BUILTINS;
+use crate::builtins::{self, BUILTINS};
 
 pub const EXAMPLES_HELP: &str = "\
 The examples:
@@ -64,6 +66,9 @@ pub struct Submit {
     options: SubmitOptions,
     #[command(flatten)]
     local: LocalOptions,
+    /// On a local master, start on quickly compiled code. Only for your own module: that compiler is less proven
+    #[arg(long)]
+    quick_compile: bool,
     /// In place of submitting, do as `nmhost app kill`
     #[arg(long, value_name = "ID", conflicts_with_all = ["status", "command"])]
     kill: Option<ApplicationId>,
@@ -102,7 +107,7 @@ pub struct Shell {
 }
 
 impl Submit {
-    pub async fn run(self, sql_module: Option<&'static [u8]>) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         if let Some(id) = self.kill {
             return applications::Command::Kill {
                 ids: vec![id],
@@ -122,9 +127,20 @@ impl Submit {
                     "a Python script cannot be a --framework; leave that out"
                 )));
             }
-            return super::connect::submit(&self.options.run, &self.local, sql_module, &self.command).await;
+            return super::connect::submit(&self.options.run, &self.local, &self.command).await;
         }
-        run(&self.options.run, &self.local, &self.command, |inputs| self.options.plan(inputs)).await
+        let plan = |inputs: &PlanInputs| {
+            let mut plan = self.options.plan(inputs)?;
+            if self.quick_compile && !matches!(plan.placement, Placement::Local { .. }) {
+                return Err(bad_options(anyhow::anyhow!(
+                    "--quick-compile is for a local master, since a cluster trusts no module; leave it out"
+                )));
+            }
+            // A profile of quick code would mislead.
+            plan.allows_quick_code = self.quick_compile && self.local.profile.is_none();
+            Ok(plan)
+        };
+        run(&self.options.run, &self.local, &self.command, plan).await
     }
 }
 
@@ -279,7 +295,10 @@ impl Run<'_> {
     }
 
     async fn on_local_master(&self, plan: SubmissionPlan, cores: u32, sql: Option<Input>) -> Result<()> {
-        let console = &self.console;
+        let (console, runtime) = (&self.console, own_runtime()?);
+        if plan.allows_quick_code {
+            runtime.allow_quick_code(plan.own_module().hash.0);
+        }
         let (mut package, warnings) = plan.package(None).map_err(bad_options)?;
         let cores = local_cores(&package.spec, cores);
         if !self.is_quiet {
@@ -287,9 +306,9 @@ impl Run<'_> {
         }
         warnings.iter().for_each(|warning| console.say(warning));
         nmhost_storage::Exports::of(&package.spec).map_err(bad_options)?;
-        let (cluster, client) = LocalCluster::start(&package.spec, cores).await?;
-        // If this fails, the module is sent as it is to any cluster.
-        let _ = cluster.share_module(&mut package).await;
+        let (cluster, client) = LocalCluster::start(&package.spec, cores, runtime).await?;
+        // If this fails, the modules are sent as they are to any cluster.
+        let _ = cluster.share_modules(&mut package).await;
         let ran = self.submit_and_follow(&client, &package, Some(&cluster), sql).await;
         cluster.shut_down().await;
         ran
@@ -358,6 +377,11 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+/// The runtime for guests on the submitter's own machine.
+fn own_runtime() -> Result<Runtime> {
+    start_runtime(user_compile_cache()?, CompileLimits::default(), builtins::hashes())
 }
 
 async fn unless_interrupted<T>(

@@ -46,8 +46,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub async fn run(self, builtin: Option<&'static [u8]>) -> Result<()> {
-        let (began, driver) = (Instant::now(), driver(builtin, &self.options)?);
+    pub async fn run(self) -> Result<()> {
+        let (began, driver) = (Instant::now(), driver(&self.options)?);
         let script = self.script().await.map_err(bad_options)?;
         let stdout = if io::stdout().is_terminal() { "terminal" } else { "pipe" };
         let command = ["sql", &self.format, stdout].map(OsString::from);
@@ -87,10 +87,10 @@ impl Options {
     }
 }
 
-pub fn driver(builtin: Option<&'static [u8]>, options: &RunOptions) -> Result<Module> {
+pub fn driver(options: &RunOptions) -> Result<Module> {
     let module = match std::env::var_os(MODULE_VARIABLE).filter(|path| !path.is_empty()) {
         Some(path) => Module::read(Path::new(&path), options.visibility()),
-        None => Module::builtin("nmhost-sql.wasm", builtin.ok_or_else(|| bad_options(anyhow!(NOT_BUILT)))?),
+        None => Module::builtin(*crate::builtins::SQL.get().ok_or_else(|| bad_options(anyhow!(NOT_BUILT)))?),
     };
     Ok(module.map_err(CommandFailed)?)
 }

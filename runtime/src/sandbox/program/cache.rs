@@ -1,10 +1,8 @@
 //! Finds a program in memory, else on disk, else by compiling it. Concurrent loads of one module share one compile.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -12,25 +10,18 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::linkers::Linkers;
-use super::{Program, UnlinkedProgram, WeakProgram};
-use crate::compile::artifact::{EXTENSION, VERSION};
-use crate::compile::{CompilerLauncher, prepare_cache_dir};
-use crate::kernel::address_space_note;
-use crate::module::{HOW_TO_BUILD, printable};
-use crate::{Abi, BadModule, RuntimeConfig};
+use super::loader::Loader;
+use super::tiering::Tiering;
+use super::{Hash, LoadedProgram, Program, WeakProgram, failure};
+use crate::engine::Tier;
+use crate::threads::GuestThreads;
+use crate::{BadModule, RuntimeConfig};
 
 /// How many programs stay loaded while nothing runs them. Each holds two descriptors.
 const MAX_IDLE_PROGRAMS: usize = 32;
 
-type Hash = [u8; 32];
-
 pub(crate) struct ProgramCache {
-    abi: Abi,
-    dir: PathBuf,
-    launcher: Arc<CompilerLauncher>,
-    /// Made on first use, so that a node starts without it.
-    linkers: OnceLock<Result<Arc<Linkers>, BadModule>>,
+    loader: Arc<Loader>,
     programs: Mutex<Programs>,
 }
 
@@ -41,12 +32,15 @@ struct Programs {
     loading: HashMap<Hash, Weak<PendingLoad>>,
     /// For each user, the last load that they stopped waiting for. It continues, so that their next try finds it done.
     abandoned: HashMap<String, Arc<PendingLoad>>,
+    /// The modules that may start on quick code.
+    quick: HashSet<Hash>,
 }
 
 /// Dropping it ends the load, and kills its compiler.
 struct PendingLoad {
     hash: Hash,
-    compiles: bool,
+    /// Turns true once the code is known to be missing.
+    compiles: watch::Receiver<bool>,
     waiters: watch::Sender<usize>,
     result: Shared<BoxFuture<'static, Result<Program, BadModule>>>,
     task: AbortHandle,
@@ -68,7 +62,7 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.loading.waiters.send_modify(|count| *count -= 1);
         let mut programs = self.cache.programs.lock();
-        if let Some(user) = self.user.filter(|_| self.loading.compiles)
+        if let Some(user) = self.user.filter(|_| *self.loading.compiles.borrow())
             && programs.loading.contains_key(&self.loading.hash)
         {
             programs.abandoned.insert(user.into(), self.loading.clone());
@@ -76,10 +70,37 @@ impl Drop for Waiter<'_> {
     }
 }
 
+impl Programs {
+    fn get(&self, hash: Hash) -> Option<Program> {
+        self.loaded.get(&hash).and_then(WeakProgram::upgrade).map(Program).filter(Program::is_intact)
+    }
+
+    fn insert(&mut self, hash: Hash, program: LoadedProgram) -> Program {
+        let program = Program(Arc::new(program));
+        self.recent.truncate(MAX_IDLE_PROGRAMS - 1);
+        self.recent.push_front(program.clone());
+        self.loaded.retain(|_, program| program.strong_count() > 0);
+        self.loaded.insert(hash, Arc::downgrade(&program.0));
+        program
+    }
+}
+
 impl ProgramCache {
-    pub fn new(RuntimeConfig { abi, cache_dir, compiler }: RuntimeConfig) -> Self {
-        let launcher = Arc::new(CompilerLauncher::new(compiler));
-        Self { abi, dir: cache_dir, launcher, linkers: OnceLock::new(), programs: Mutex::default() }
+    pub fn new(config: RuntimeConfig, threads: Arc<GuestThreads>) -> Self {
+        Self { loader: Arc::new(Loader::new(config, threads)), programs: Mutex::default() }
+    }
+
+    pub fn allow_quick_code(&self, hash: Hash) {
+        self.programs.lock().quick.insert(hash);
+    }
+
+    pub async fn find(&self, hash: Hash) -> Option<Program> {
+        if let Some(program) = self.programs.lock().get(hash) {
+            return Some(program);
+        }
+        let found = self.loader.find(hash, Tier::Optimized).await.ok()??;
+        let mut programs = self.programs.lock();
+        Some(programs.get(hash).unwrap_or_else(|| programs.insert(hash, found)))
     }
 
     pub async fn load(
@@ -91,8 +112,7 @@ impl ProgramCache {
     ) -> Result<Program, BadModule> {
         let loading = {
             let mut programs = self.programs.lock();
-            let loaded = programs.loaded.get(&hash).and_then(WeakProgram::upgrade).map(Program);
-            if let Some(program) = loaded.filter(Program::is_intact) {
+            if let Some(program) = programs.get(hash) {
                 return Ok(program);
             }
             match programs.loading.get(&hash).and_then(Weak::upgrade) {
@@ -100,11 +120,11 @@ impl ProgramCache {
                     loading.waiters.send_modify(|count| *count += 1);
                     loading
                 }
-                None => self.begin(&mut programs, hash, file)?,
+                None => self.begin(&mut programs, hash, file),
             }
         };
         let waiter = Waiter { cache: self, loading, user };
-        if waiter.loading.compiles {
+        if waiter.loading.compiles.clone().wait_for(|compiles| *compiles).await.is_ok() {
             on_compile();
         }
         waiter.loading.result.clone().await
@@ -116,26 +136,15 @@ impl ProgramCache {
         programs: &mut Programs,
         hash: Hash,
         file: impl AsRef<Path> + Send + Sync + 'static,
-    ) -> Result<Arc<PendingLoad>, BadModule> {
-        let start = || Linkers::new(self.abi).map(Arc::new).map_err(|error| failure("start Wasmtime", error));
-        let linkers = self.linkers.get_or_init(start).clone()?;
-        let settings = (VERSION, linkers.engine.precompile_compatibility_hash());
-        let settings = BuildHasherDefault::<DefaultHasher>::default().hash_one(settings);
-        let path = self.dir.join(format!("{}-{settings:016x}.{EXTENSION}", blake3::Hash::from(hash)));
-        let compiles = !path.exists();
-
-        let (cache, (waiters, waiting)) = (self.clone(), watch::channel(1));
+    ) -> Arc<PendingLoad> {
+        let ((waiters, waiting), (compiling, compiles)) = (watch::channel(1), watch::channel(false));
+        let (cache, may_be_quick) = (self.clone(), programs.quick.contains(&hash));
         let task = tokio::spawn(async move {
-            let fetched = cache.fetch(linkers, file.as_ref(), path, waiting).await;
+            let fetched = cache.fetch(hash, file, may_be_quick, compiling, waiting).await;
             let mut programs = cache.programs.lock();
             programs.loading.remove(&hash);
             programs.abandoned.retain(|_, loading| loading.hash != hash);
-            let program = fetched?;
-            programs.recent.truncate(MAX_IDLE_PROGRAMS - 1);
-            programs.recent.push_front(program.clone());
-            programs.loaded.retain(|_, program| program.strong_count() > 0);
-            programs.loaded.insert(hash, Arc::downgrade(&program.0));
-            Ok(program)
+            Ok(programs.insert(hash, fetched?))
         });
         let abort = task.abort_handle();
         let result = task.map(|ended| ended.map_err(|error| failure("load the module", error))?);
@@ -143,44 +152,39 @@ impl ProgramCache {
             Arc::new(PendingLoad { hash, compiles, waiters, result: result.boxed().shared(), task: abort });
         programs.loading.retain(|_, loading| loading.strong_count() > 0);
         programs.loading.insert(hash, Arc::downgrade(&loading));
-        Ok(loading)
+        loading
     }
 
     async fn fetch(
         &self,
-        linkers: Arc<Linkers>,
-        file: &Path,
-        path: PathBuf,
+        hash: Hash,
+        file: impl AsRef<Path> + Send + Sync + 'static,
+        may_be_quick: bool,
+        compiling: watch::Sender<bool>,
         waiters: watch::Receiver<usize>,
-    ) -> Result<Program, BadModule> {
-        let open = || {
-            let (engine, path) = (linkers.engine.clone(), path.clone());
-            tokio::task::spawn_blocking(move || UnlinkedProgram::open(&engine, &path)).map(|opened| opened?)
+    ) -> Result<LoadedProgram, BadModule> {
+        let loader = self.loader.clone();
+        if let Some(program) = loader.find(hash, Tier::Optimized).await? {
+            return Ok(program);
+        }
+        let compile = |tier| {
+            compiling.send_replace(true);
+            loader.compile(hash, tier, file.as_ref(), waiters.clone())
         };
-        // The folder may have been removed since the start.
-        prepare_cache_dir(&self.dir)
-            .map_err(|error| failure(&format!("make its compile cache, {}", self.dir.display()), error))?;
-        let mapped = match open().await {
-            Ok(mapped) => mapped,
-            Err(error) => {
-                if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != ErrorKind::NotFound) {
-                    tracing::warn!("{} cannot be used, and is compiled again: {error:#}", path.display());
-                    let _ = std::fs::remove_file(&path);
-                }
-                self.launcher.compile(file, &path, &self.abi, waiters).await?;
-                let opened = open().await;
-                opened.map_err(|error| {
-                    failure("load the compiled module", format!("{error:#}{}", address_space_note()))
-                })?
-            }
+        // Whatever Winch cannot do, on this CPU or with this module, is left to Cranelift.
+        let quick = match may_be_quick {
+            false => None,
+            true => match loader.find(hash, Tier::Quick).await {
+                Ok(None) => compile(Tier::Quick).await.ok(),
+                found => found.ok().flatten(),
+            },
         };
-        mapped.link(&linkers, path, self.launcher.clone()).map_err(|error| {
-            let problem = printable(&format!("{error:#}"), 500);
-            BadModule(format!("this module cannot be linked ({problem}); {HOW_TO_BUILD}"))
-        })
+        let Some(quick) = quick else { return compile(Tier::Optimized).await };
+        let optimize = async move {
+            let optimized = loader.compile(hash, Tier::Optimized, file.as_ref(), watch::channel(0).1).await;
+            let optimized = optimized.inspect_err(|error| tracing::warn!("the quick code stays: {error}"));
+            optimized.ok().map(|program| Program(Arc::new(program)))
+        };
+        Ok(LoadedProgram { tiering: Some(Arc::new(Tiering::start(optimize))), ..quick })
     }
-}
-
-fn failure(doing: &str, error: impl std::fmt::Display) -> BadModule {
-    BadModule(format!("the host could not {doing}: {error:#}"))
 }

@@ -2,7 +2,7 @@
 
 use wasmtime::{Engine, Linker};
 
-use crate::engine::new_engine;
+use crate::engine::{Tier, config};
 use crate::sandbox::{InstanceState, imports};
 use crate::{Abi, wasi};
 
@@ -14,8 +14,8 @@ pub(crate) struct Linkers {
 }
 
 impl Linkers {
-    pub fn new(abi: Abi) -> wasmtime::Result<Self> {
-        let engine = new_engine()?;
+    pub fn new(abi: Abi, tier: Tier) -> wasmtime::Result<Self> {
+        let engine = Engine::new(&config(tier))?;
         let mut modules = Linker::new(&engine);
         wasi::p1::register(&mut modules)?;
         imports::register(&mut modules, &abi)?;

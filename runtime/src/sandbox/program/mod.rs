@@ -2,9 +2,11 @@
 
 mod cache;
 mod linkers;
+mod loader;
+mod tiering;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use wasmtime::component::Component;
@@ -13,7 +15,9 @@ use wasmtime_wasi::p2::bindings::CommandPre;
 
 pub(crate) use self::cache::ProgramCache;
 use self::linkers::Linkers;
+pub(crate) use self::tiering::Tiering;
 use super::InstanceState;
+use crate::BadModule;
 use crate::compile::artifact::Artifact;
 use crate::compile::integrity::{self, FileVersion};
 use crate::compile::{CompilerLauncher, backtrace};
@@ -26,6 +30,7 @@ use crate::wasi::p2;
 pub struct Program(Arc<LoadedProgram>);
 
 type WeakProgram = Weak<LoadedProgram>;
+type Hash = [u8; 32];
 
 struct LoadedProgram {
     code: LinkedCode,
@@ -36,6 +41,8 @@ struct LoadedProgram {
     launcher: Arc<CompilerLauncher>,
     /// The offsets that were last located, and the report. Tasks tend to fail in the same place.
     located: tokio::sync::Mutex<(Vec<usize>, String)>,
+    /// Set if this is quick code.
+    tiering: Option<Arc<Tiering>>,
 }
 
 pub(crate) enum LinkedCode {
@@ -92,13 +99,13 @@ enum NativeCode {
 
 impl UnlinkedProgram {
     #[allow(unsafe_code)]
-    pub fn open(engine: &Engine, path: &std::path::Path) -> wasmtime::Result<Self> {
+    pub fn open(engine: &Engine, path: &Path, stamp: &Path) -> wasmtime::Result<Self> {
         let file = File::open(path)?;
-        let version = integrity::verify(&file, path)?;
+        let version = integrity::verify(&file, path, stamp)?;
         let artifact = Artifact::read(file)?;
         let native = if artifact.is_component() {
-            // SAFETY: deserializing trusts the file as native code. Only the compiler process writes to
-            // the cache, which is hidden from guests, and the file has just been found unchanged.
+            // SAFETY: deserializing trusts the file as native code. Only the compiler process or a package's
+            // installer writes it, in a folder that is hidden from guests, and it has just been found unchanged.
             NativeCode::Component(unsafe { Component::deserialize_file(engine, path) }?)
         } else {
             // SAFETY: as above.
@@ -112,7 +119,7 @@ impl UnlinkedProgram {
         linkers: &Linkers,
         path: PathBuf,
         launcher: Arc<CompilerLauncher>,
-    ) -> wasmtime::Result<Program> {
+    ) -> wasmtime::Result<LoadedProgram> {
         let Self { native, artifact, version } = self;
         let has_source = artifact.has_source();
         let code = match native {
@@ -122,14 +129,15 @@ impl UnlinkedProgram {
                 LinkedCode::Component(CommandPre::new(pre)?, artifact)
             }
         };
-        Ok(Program(Arc::new(LoadedProgram {
+        Ok(LoadedProgram {
             code,
             path,
             version,
             has_source,
             launcher,
             located: Default::default(),
-        })))
+            tiering: None,
+        })
     }
 }
 
@@ -138,11 +146,13 @@ impl Program {
         &self.0.code
     }
 
-    pub(crate) fn engine(&self) -> &Engine {
-        match self.code() {
-            LinkedCode::Module(core) => core.pre.module().engine(),
-            LinkedCode::Component(command, _) => command.engine(),
-        }
+    pub(crate) fn tiering(&self) -> Option<&Arc<Tiering>> {
+        self.0.tiering.as_ref()
+    }
+
+    /// The program that a new instance should run: the optimised one, if that has replaced this.
+    pub(crate) fn best(&self) -> Self {
+        self.tiering().and_then(|tiering| tiering.optimized()).unwrap_or(self).clone()
     }
 
     /// Whether the cache file is unchanged since it was loaded. The code is mapped, so a write would change it.
@@ -182,4 +192,8 @@ impl std::fmt::Debug for Program {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Program").field(&self.0.path).finish()
     }
+}
+
+fn failure(doing: &str, error: impl std::fmt::Display) -> BadModule {
+    BadModule(format!("the host could not {doing}: {error:#}"))
 }

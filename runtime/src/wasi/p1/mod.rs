@@ -26,6 +26,8 @@ pub(crate) const MODULE: &str = "wasi_snapshot_preview1";
 
 pub(crate) struct Preview1Context {
     pub tree: FileTree,
+    /// Whether the guest may have done something that would show twice if it were run again.
+    pub has_side_effects: bool,
     descriptors: Descriptors,
     args: Vec<String>,
     env: Arc<[(String, String)]>,
@@ -44,6 +46,7 @@ impl Preview1Context {
         tree.gives_absolute_paths = inherited.gives_absolute_paths;
         Self {
             tree,
+            has_side_effects: false,
             descriptors: Descriptors::new(inherited),
             args: Vec::new(),
             env: resources.env.clone(),
@@ -113,6 +116,7 @@ macro_rules! imports {
                 let (memory, state) = T::memory_and_state(&mut caller);
                 state.yield_if_slice_is_over().await?;
                 let (wasi, resources) = state.wasi_and_resources();
+                wasi.has_side_effects |= changes_something(stringify!($name));
                 match (WasiCall { memory, wasi, resources }).$name($($arg),*).await {
                     Ok(()) => Ok(0),
                     Err(WasiError::Errno(errno)) => Ok(code(errno)),
@@ -169,6 +173,26 @@ imports! {
     sock_recv(fd: u32, vectors: u32, count: u32, flags: u32, out: u32, out_flags: u32);
     sock_send(fd: u32, vectors: u32, count: u32, flags: u32, out: u32);
     sock_shutdown(fd: u32, how: u32);
+}
+
+/// `path_open` decides for itself.
+#[inline(always)]
+fn changes_something(call: &str) -> bool {
+    matches!(
+        call,
+        "fd_allocate"
+            | "fd_filestat_set_size"
+            | "fd_filestat_set_times"
+            | "fd_pwrite"
+            | "fd_write"
+            | "path_create_directory"
+            | "path_filestat_set_times"
+            | "path_link"
+            | "path_remove_directory"
+            | "path_rename"
+            | "path_symlink"
+            | "path_unlink_file"
+    )
 }
 
 pub(crate) fn register<T: StoreData>(linker: &mut Linker<T>) -> wasmtime::Result<()> {

@@ -39,6 +39,7 @@ impl WasiCall<'_> {
         let [create, folder, exclusive, truncate] = [0, 1, 2, 3].map(|bit| how >> bit & 1 == 1);
         let (read, write, follow) =
             (rights & RIGHT_READ != 0, rights & RIGHT_WRITE != 0, lookup & FOLLOW != 0);
+        self.wasi.has_side_effects |= create || truncate;
         let path = self.path(fd, path, len)?;
         let opening = OpenRequest { read, write, create, exclusive, truncate, folder, follow };
         let fd = self.wasi.descriptors.insert(match self.wasi.tree.open(&path, opening)? {

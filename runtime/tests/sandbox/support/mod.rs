@@ -45,7 +45,6 @@ pub fn compiler() -> CompilerConfig {
         timeout: TIMEOUT,
         memory: 4 << 30,
         concurrency: 2,
-        cache_bytes: 4 << 30,
     }
 }
 
@@ -60,9 +59,19 @@ impl Node {
     }
 
     pub fn with(cache: Option<&Path>, compiler: CompilerConfig) -> Self {
+        Self::configured(|config| {
+            cache.into_iter().for_each(|path| config.cache.path = path.into());
+            config.compiler = compiler;
+        })
+    }
+
+    pub fn configured(change: impl FnOnce(&mut RuntimeConfig)) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let cache_dir = cache.map_or_else(|| dir.path().join("cache"), Path::to_owned);
-        Self { runtime: Runtime::new(RuntimeConfig { abi: ABI, cache_dir, compiler }).unwrap(), dir }
+        let cache = nmhost_runtime::CacheDir { path: dir.path().join("cache"), max_bytes: 4 << 30 };
+        let mut config =
+            RuntimeConfig { abi: ABI, cache, builtins: Default::default(), compiler: compiler() };
+        change(&mut config);
+        Self { runtime: Runtime::new(config).unwrap(), dir }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

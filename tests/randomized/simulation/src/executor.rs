@@ -61,7 +61,7 @@ impl World {
             ToExecutor::Launch(tasks) => executor.waiting.extend(tasks.into_iter().map(|task| {
                 let description: TaskDescription =
                     wire::decode(&task.description).expect("it is well formed");
-                let unread = description.inputs.iter().flat_map(|(_, blocks)| blocks.clone()).collect();
+                let unread = description.inputs.iter().flat_map(|(_, blocks)| blocks.ids()).collect();
                 Task { container, node, id: task.id, description, unread, read: Vec::new() }
             })),
             ToExecutor::Cancel(id) => {

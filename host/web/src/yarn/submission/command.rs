@@ -184,8 +184,10 @@ mod tests {
     /// The smallest module that exports `_start`.
     const MODULE: &[u8] = b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x03\x02\x01\0\x05\x03\x01\0\x01\
         \x07\x13\x02\x06_start\0\0\x06memory\x02\0\x0a\x04\x01\x02\0\x0b";
+    const BUILTIN: nmhost_client::BuiltinModule =
+        nmhost_client::BuiltinModule { name: "shell.wasm", bytes: MODULE, hash: [0; 32] };
     static BUILTINS: BuiltinModules =
-        BuiltinModules { examples: MODULE, parquet_examples: MODULE, shell_master: MODULE };
+        BuiltinModules { examples: BUILTIN, parquet_examples: BUILTIN, shell_master: BUILTIN };
 
     fn package(command: &str, key: &str) -> Result<Package> {
         let resources = json!({ "entry": [{ "key": key, "value": { "resource": "s3://b/k" } }] });

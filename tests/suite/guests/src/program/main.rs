@@ -27,6 +27,7 @@ fn main() -> io::Result<()> {
             io::stdin().lines().try_for_each(|line| writeln!(io::stdout(), "{}", line?.to_uppercase()))?
         }
         ["convert", path, folder] => convert(path, folder)?,
+        ["line-endings"] => print!("a\r\nb\rc\n\nd"),
         ["head"] => println!("{}", io::stdin().lines().next().unwrap()?),
         ["ls", path] => list(path)?,
         ["pieces", lines] => print_in_pieces(lines.parse().unwrap())?,
