@@ -67,4 +67,6 @@ def readers(bench: Bench) -> Iterator[Line]:
             millions = ORDERS / ours.seconds / 1e6
             title = f"reading {reader}{packing and ' in .'}{packing}, {millions:.1f} M records/s"
             yield Line(title, size / ours.seconds, check=ours.answer, unit=rate)
+            if reader == form != "objects" and (native := bench.peers.native(f"{form}:{orders}", str(right))):
+                yield Line(f"reading {form}", ours.seconds, native, ours.answer, within=1.5)
         shutil.rmtree(orders)

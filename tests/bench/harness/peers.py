@@ -65,13 +65,14 @@ class Peers:
         seconds, memory, label = min(medians)
         return Peer(label, seconds), Peer(label, memory)
 
-    def native(self, workload: str) -> Peer | None:
+    def native(self, workload: str, right: str | None = None) -> Peer | None:
         if not self.repeats:
             return None
         lines = run(BENCH / "peer" / "native", *[workload] * self.repeats).stdout.splitlines()
         for line in lines:
-            data.check(f"native {workload}", workload, line.split()[2])
-        return Peer("native", statistics.median(float(line.split()[1]) for line in lines))
+            who, answer = f"native {workload}", line.split()[-1]
+            data.check(who, workload, answer) if right is None else data.expect(who, answer, right)
+        return Peer("native", statistics.median(float(line.split()[-2]) for line in lines))
 
     def xargs(self, count: int) -> Peer | None:
         times = [

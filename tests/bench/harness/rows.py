@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import data, files, partitions, programs, recovery, sharing, shuffle, sql
+from . import data, files, first_runs, partitions, programs, recovery, sharing, shuffle, sql
 from .bench import Bench, Checked, find, job_options
 from .cluster import Cluster, daemon, memory_of
 from .commands import Failure, Word, running
@@ -32,12 +32,6 @@ def start(bench: Bench) -> Lines:
     spark_time, spark_memory = bench.peers.spark("cluster-start")
     yield Line("three nodes, start to ready", statistics.median(times), spark_time, ahead=100)
     yield Line("three nodes, memory", statistics.median(sizes), spark_memory, unit=size, ahead=10)
-
-
-def first(bench: Bench) -> Lines:
-    with bench.new_cluster() as cluster:
-        ours = bench.example(cluster, "pi")
-    yield Line("pi, first run, compiling", ours.seconds, bench.peers.spark("pi")[0], ours.answer)
 
 
 def small_job(name: str, title: str, ahead: float, bench: Bench) -> Lines:
@@ -75,14 +69,18 @@ def plain(bench: Bench) -> Lines:
 
 
 def table(bench: Bench) -> Lines:
+    first_actions = []
+
     def once(megabytes: int) -> Checked:
         output = bench.cluster.run("submit", *job_options(), bench.guests / "table.wasm", megabytes).stdout
         answer = data.check("the job with a table", "jobs", find(r"\A(\d+) in", output))
+        first_actions.extend([float(find(r"after ([\d.]+) s", output))] if megabytes else [])
         return Checked(float(find(r"in ([\d.]+) s", output)), answer)
 
     without, holding = (bench.median(partial(once, megabytes)) for megabytes in (0, 500))
     peer = Peer("no table", without.seconds)
     yield Line("jobs 1000, holding 500 MB", holding.seconds, peer, holding.answer, within=3)
+    yield Line("the first action, with 500 MB", statistics.median(first_actions))
 
 
 def scaling(bench: Bench) -> Lines:
@@ -182,23 +180,27 @@ class Row:
 
 ROWS = {
     "start": Row(start, "pi"),
-    "first": Row(first, "pi"),
+    "first": Row(first_runs.from_source, "pi"),
+    "edit": Row(first_runs.edit),
+    "installed": Row(first_runs.installed),
     "pi": Row(partial(small_job, "pi", "pi, submit to exit", 100), "pi"),
     "tasks": Row(partial(small_job, "tasks", "tasks 20000", 20), "tasks"),
     "jobs": Row(partial(small_job, "jobs", "jobs 1000", 20), "jobs"),
     "wordcount": Row(partial(data_job, "wordcount", 4, 1.5), "wordcount", needs_data=True),
     "plain": Row(plain, "wordcount", needs_data=True),
     "sort": Row(partial(data_job, "sort", 5, None), "sort", needs_data=True),
-    "pagerank": Row(partial(data_job, "pagerank", 15, None), "pagerank", needs_data=True),
-    "kmeans": Row(partial(data_job, "kmeans", 4, 1.4), "kmeans", needs_data=True),
+    "pagerank": Row(partial(data_job, "pagerank", 30, None), "pagerank", needs_data=True),
+    "kmeans": Row(partial(data_job, "kmeans", 4, 1.25), "kmeans", needs_data=True),
     "table": Row(table),
     "shuffle": Row(shuffle.shuffle),
+    "sections": Row(shuffle.sections),
     "scaling": Row(scaling, needs_data=True),
     "spill": Row(spill, needs_data=True),
     "small-files": Row(files.small_files),
     "readers": Row(files.readers),
     "partitions": Row(partitions.partitions, "partitions"),
     "tpch": Row(sql.tpch),
+    "tpch-10": Row(sql.tpch_at_ten),
     "pyspark": Row(sql.pyspark),
     "containers": Row(containers),
     "sweep": Row(programs.sweep),

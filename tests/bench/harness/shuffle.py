@@ -1,11 +1,12 @@
-"""The row about the network: a shuffle between two node processes, beside a bare QUIC stream."""
+"""The rows about shuffles: between two node processes beside a bare QUIC stream, and with many partitions."""
 
 import re
 import statistics
 from collections.abc import Iterator
+from functools import partial
 
 from . import data
-from .bench import Bench, job_options
+from .bench import Bench, Checked, find, job_options
 from .commands import ROOT, Word, run, running
 from .daemons import Daemons
 from .table import Line, Peer
@@ -53,3 +54,15 @@ def shuffle(bench: Bench) -> Iterator[Line]:
         title, ours = f"shuffle between nodes, records of {length} bytes", job(bench, length)
         for peer in peers:
             yield Line(title, ours, peer, f"{BYTES} bytes", unit=unit, share=0.7)
+
+
+def sections(bench: Bench) -> Iterator[Line]:
+    def once(partitions: int) -> Checked:
+        module = bench.guests / "sections.wasm"
+        output = bench.cluster.run("submit", *job_options(), module, partitions).stdout
+        answer = data.expect("the shuffle", find(r"\A(\d+) in", output), str(sum(range(1_000_000))))
+        return Checked(float(find(r"in ([\d.]+) s", output)), answer)
+
+    few, many = (bench.median(partial(once, partitions)) for partitions in (200, 2000))
+    title = "a million records through 2000 x 2000 partitions"
+    yield Line(title, many.seconds, Peer("200 x 200", few.seconds), many.answer, within=4)

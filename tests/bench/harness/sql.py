@@ -4,21 +4,25 @@ import json
 import os
 import statistics
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from .bench import Bench, find, job_options
-from .cluster import start_cluster
+from .cluster import Cluster, start_cluster
 from .commands import BENCH, ROOT, Word, note, run
 from .table import Line, Peer
 
 DATA = (ROOT / "target" / "sql-data").resolve()
-# The module takes minutes to compile, and no clock here includes that.
+# The module takes long to compile, and no clock here includes that.
 COMPILED = os.environ.get("NMHOST_COMPILE_CACHE", ROOT / "target" / "tmp" / "compiled")
+SPARK_VARIABLES = ("SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=localhost", "TZ=UTC")
 VARIABLES = (
     f"PYTHONPATH={ROOT / 'tests' / 'interop' / 'sql'}",
     f"NMHOST_COMPILE_CACHE={COMPILED}",
-    *("SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=localhost", "TZ=UTC"),
+    *SPARK_VARIABLES,
 )
+# In client mode, which Python needs.
+OPTIONS = (*job_options(), "--deploy-mode", "client")
 
 
 @dataclass(frozen=True)
@@ -46,15 +50,17 @@ def measure(python: Sequence[Word], repeats: int, engine: str, *command: Word) -
     )
 
 
-def tpch(bench: Bench) -> Iterator[Line]:
-    python = install()
+def new_cluster(bench: Bench) -> AbstractContextManager[Cluster]:
     DATA.mkdir(parents=True, exist_ok=True)
     node = ("--cores", 2, "--memory", "12g", "--export", DATA, "--compile-time", "1h")
-    with start_cluster(bench.nmhost, *node, variables=[f"NMHOST_COMPILE_CACHE={COMPILED}"]) as cluster:
-        # In client mode, which Python needs.
-        options = (*job_options(), "--deploy-mode", "client")
-        ours = measure([python], bench.repeats, "nmhost", *cluster.command("sql", *options))
-        submit = [f"PYSPARK_PYTHON={python}", *cluster.command("submit", *options, "--dir", DATA)]
+    return start_cluster(bench.nmhost, *node, variables=[f"NMHOST_COMPILE_CACHE={COMPILED}"])
+
+
+def tpch(bench: Bench) -> Iterator[Line]:
+    python = install()
+    with new_cluster(bench) as cluster:
+        ours = measure([python], bench.repeats, "nmhost", *cluster.command("sql", *OPTIONS))
+        submit = [f"PYSPARK_PYTHON={python}", *cluster.command("submit", *OPTIONS, "--dir", DATA)]
         through_pyspark = measure(submit, bench.repeats, "spark")
     repeats = dict.fromkeys(("Sail", "DataFusion", "DuckDB"), bench.peers.repeats)
     peers = {
@@ -66,12 +72,22 @@ def tpch(bench: Bench) -> Iterator[Line]:
     if not peers:
         yield Line(title, ours.total, check=check)
     for name, peer in peers.items():
-        yield Line(title, ours.total, Peer(name, peer.total), check, ahead=3 if name == "Spark" else None)
+        ahead, within = {"Spark": 5}.get(name), {"DataFusion": 1.5}.get(name)
+        yield Line(title, ours.total, Peer(name, peer.total), check, ahead=ahead, within=within)
     yield Line("the same through PySpark", through_pyspark.total, Peer("nmhost sql", ours.total), within=1.1)
     for query, seconds in ours.queries.items() if bench.each_query else ():
         times = [Peer(name, peer.queries[query]) for name, peer in peers.items()]
         others = ", ".join(f"{peer.name} {peer.value:.2f} s" for peer in times[1:])
         yield Line(f"TPC-H {query}", seconds, times[0] if times else None, others)
+
+
+def tpch_at_ten(bench: Bench) -> Iterator[Line]:
+    python = install()
+    with new_cluster(bench) as cluster:
+        command = cluster.command("sql", *OPTIONS)
+        one, ten = (measure([f"TPCH_SCALE={scale}", python], 1, "nmhost", *command) for scale in (1, 10))
+    check = f"{ten.rows} rows, as DuckDB's"
+    yield Line("TPC-H at scale 10, second pass", ten.total, Peer("scale 1", one.total), check, within=11)
 
 
 def pyspark(bench: Bench) -> Iterator[Line]:

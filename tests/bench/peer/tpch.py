@@ -6,6 +6,7 @@ It needs tests/interop/sql on PYTHONPATH. Our answers must be DuckDB's, and a pe
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sized
@@ -18,7 +19,7 @@ from expected import Expected, count_rows, difference
 from oracle import Oracle, spark_views, tables_in
 from session import run_statements
 
-SCALE = "1"
+SCALE = os.environ.get("TPCH_SCALE", "1")
 PASSES = 2
 
 

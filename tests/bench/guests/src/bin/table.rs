@@ -12,9 +12,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let job = || sc.parallelize(vec![0, table.len() - 1], 2).filter(|at| table[*at] > 0).count();
 
     // The first ships the table.
+    let start = Instant::now();
     job()?;
+    let first = start.elapsed().as_secs_f64();
     let start = Instant::now();
     let count = (0..1000).map(|_| job()).sum::<Result<u64, _>>()?;
-    println!("{count} in {:.4} s", start.elapsed().as_secs_f64());
+    println!("{count} in {:.4} s, after {first:.4} s", start.elapsed().as_secs_f64());
     Ok(())
 }
