@@ -68,7 +68,7 @@ test-pyspark:
 # Not in CI, for its time: the Rust API, DataFusion's logic tests, and TPC's queries at scale. See tests/interop/sql.
 LONG_SQL = NMHOST=$(or $(NMHOST),target/release/nmhost) $(SQL_PEERS)/bin/python tests/interop/sql
 test-sql-long: release $(SQL_PEERS)/installed
-	$(ZSTD_TOOLS) CARGO_ENCODED_RUSTFLAGS=-Ctarget-feature=+simd128,+wide-arithmetic \
+	$(ZSTD_TOOLS) CARGO_ENCODED_RUSTFLAGS=-Ctarget-feature=+simd128 \
 	  cargo build --locked $(SQL_JOB) --profile guest-sql --target-dir target/embedded
 	$(LONG_SQL)/logic_tests.py target/embedded/wasm32-wasip1/guest-sql/nmhost-sql-job.wasm
 	$(LONG_SQL)/test_tpc.py tpch --scale 1

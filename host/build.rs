@@ -53,8 +53,8 @@ fn main() {
         let mut sql = cargo_build(workspace, "guest-sql", &target_dir);
         // The Rust port of zstd assembles a file for x86 even when it is built for wasm, and the linker ignores that.
         sql.args(["-p", "nmhost-sql"]).env("CC_wasm32_wasip1", "cc").env("AR_wasm32_wasip1", "ar");
-        // Decimals and hashes multiply 128 bits. The feature is not stable in rustc, which warns of it.
-        run(sql.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128,+wide-arithmetic"));
+        // `+wide-arithmetic` would speed up decimals, but with it Rust 1.95 miscompiles `i64::checked_mul`.
+        run(&mut sql);
         embed(&target_dir.join(TARGET).join("guest-sql/nmhost-sql.wasm"), "nmhost-sql", &out_dir);
     }
 }
