@@ -9,15 +9,24 @@ use serde_json::{Map, Value};
 
 use crate::support::etcd::Etcd;
 use crate::support::s3::{CREDENTIALS, S3Server};
+use crate::support::sql::Session;
 use crate::support::{EVERY_MODE, NODE, ROOT, Submit, cluster_of, files_under, nmhost, put, text};
 
-const RELEASES: [&str; 1] = ["v1"];
+const RELEASES: [&str; 2] = ["v1", "v2"];
 const COUNTS: &str = "be 2\nnot 1\nor 1\nto 2\n";
 /// Where the fixtures' ResourceManager was.
 const ADDRESS: &str = "127.0.0.1:18032";
 
 fn fixture(release: &str, name: &str) -> PathBuf {
     Path::new(ROOT).join("tests/fixtures").join(release).join(name)
+}
+
+/// That fixture of each release that has it.
+fn every(name: &str) -> Vec<PathBuf> {
+    let found =
+        Vec::from_iter(RELEASES.iter().map(|release| fixture(release, name)).filter(|it| it.exists()));
+    assert!(!found.is_empty(), "no release has {name}");
+    found
 }
 
 fn unpack(source: &Path, to: &Path) {
@@ -81,6 +90,11 @@ fn with_state_folder(release: &str) -> (Cluster, PathBuf) {
     let state = cluster.root().join("rm-0");
     unpack(&fixture(release, "alone/state"), &state);
     (cluster, state)
+}
+
+/// Leaves the stored ports to the test that expects them.
+fn use_any_ports(state: &Path) {
+    fs::write(state.join("ports.toml"), "version = 1\nquic = 0\nweb = 0\n").unwrap();
 }
 
 /// The old file, with today's address.
@@ -213,12 +227,12 @@ fn an_earlier_releases_copy_of_the_sdk_is_updated_and_a_later_ones_refused() {
 
 #[test]
 fn an_earlier_releases_dead_publisher_is_undone_and_a_later_ones_left_alone() {
-    for release in RELEASES {
+    for publishing in every("publishing") {
         let Some(s3) = S3Server::start() else { return };
         let folder = nmhost().empty_cluster();
         let options = format!("{CREDENTIALS} --env AWS_ENDPOINT_URL={}", s3.endpoint);
         let save = |to: &str| folder.outsider().job(&options, &format!("save s3://data/{to} 1 1 well")).run();
-        for file in files_under(&fixture(release, "publishing")) {
+        for file in files_under(&publishing) {
             let (name, content) = (file.file_name().unwrap().display(), fs::read_to_string(&file).unwrap());
             s3.put(&format!("later/{name}"), content.replace("\"version\":", "\"version\":9"));
             s3.put(&format!("out/{name}"), content);
@@ -235,11 +249,84 @@ fn an_earlier_releases_dead_publisher_is_undone_and_a_later_ones_left_alone() {
 }
 
 #[test]
+fn an_earlier_releases_unfinished_commit_is_undone_and_a_later_ones_left_alone() {
+    for committing in every("committing") {
+        let Some(s3) = S3Server::start() else { return };
+        let folder = nmhost().empty_cluster();
+        let options = format!("{CREDENTIALS} --env AWS_ENDPOINT_URL={}", s3.endpoint);
+        let save = |to: &str| folder.outsider().job(&options, &format!("save s3://data/{to} 1 1 well")).run();
+        for file in files_under(&committing) {
+            let name = file.strip_prefix(&committing).unwrap().display();
+            let content = fs::read_to_string(&file).unwrap();
+            s3.put(&format!("later/{name}"), content.replace("\"version\":", "\"version\":9"));
+            s3.put(&format!("out/{name}"), content);
+        }
+        let names = || ["later", "later/.nmhost-commits"].map(|folder| s3.names(folder));
+        let before = names();
+        save("later").exits_with(1).says(&["written by a later nmhost"]);
+        assert_eq!(names(), before);
+
+        save("out").exits_with(1).says(&["already exists"]);
+        assert_eq!(s3.parts("out"), ["_SUCCESS", "part-00000", "part-00001", "part-00002"]);
+        s3.download("out", &folder.dir().join("out"));
+        assert_eq!(text::output_lines(&folder.dir().join("out")), ["old 0", "old 1", "old 2"]);
+    }
+}
+
+#[test]
+fn an_earlier_releases_warehouse_is_read_and_written() {
+    const TOTALS: &str = "SELECT day, coalesce(total, 0) AS total FROM shop.totals ORDER BY day";
+    for warehouse in every("warehouse") {
+        let folder = nmhost().empty_cluster();
+        unpack(&warehouse, &folder.dir().join("spark-warehouse"));
+        let mut session = Session::start(&folder.outsider(), "");
+        session.answers(
+            "SELECT * FROM shop.sales JOIN towns USING (id)",
+            "id,price,day,town|1,2.50,2031-05-17,Ulm",
+        );
+        session.answers(TOTALS, "day,total|2031-05-17,6.75|2031-05-18,0.00");
+        session.run("INSERT INTO shop.sales VALUES (4, 1, DATE '2031-05-18')");
+        session.answers(TOTALS, "day,total|2031-05-17,6.75|2031-05-18,1.00");
+    }
+}
+
+#[test]
+fn an_earlier_releases_job_log_is_resumed_and_a_later_ones_refused() {
+    for sweep in every("sweep") {
+        let folder = nmhost().empty_cluster();
+        unpack(&sweep, folder.dir());
+        put(&folder, "missing.txt", "found\n");
+        let options = "--each list.txt --transfer --joblog log.jsonl --resume-failed";
+        let resume = || folder.outsider().shell(options, "cat").run();
+        resume().success().prints("found\n");
+        replace_in(&folder.dir().join("log.jsonl"), b"\"version\":", b"\"version\":9");
+        resume().exits_with(2).says(&["line 1 of --joblog", "upgrade nmhost"]);
+    }
+}
+
+#[test]
+fn an_earlier_releases_copy_of_revocations_outlasts_a_restore() {
+    // The first release kept none.
+    for release in &RELEASES[1..] {
+        let (mut cluster, state) = with_state_folder(release);
+        use_any_ports(&state);
+        let identities = fs::read_to_string(state.join("identities.toml")).unwrap();
+        let earlier = identities.lines().filter(|line| !line.starts_with("revoked_at"));
+        let earlier = Vec::from_iter(earlier).join("\n").replace("generation = 1", "generation = 0");
+        fs::write(state.join("identities.toml"), earlier).unwrap();
+        let copies = cluster.root().join("home/.local/state/nmhost-revocations");
+        unpack(&fixture(release, "alone/revocations"), &copies);
+        cluster.add_resource_manager("");
+        let eve = old_client(&cluster, &fixture(release, "alone/eve.toml"), "eve.toml");
+        eve.command("app list").run().exits_with(125).says(&["has been revoked"]);
+    }
+}
+
+#[test]
 fn a_later_releases_files_are_refused_and_left_as_they_are() {
     let (mut cluster, state) = with_state_folder("v1");
     let files = ["authority.toml", "identities.toml", "ports.toml"].map(|name| state.join(name));
-    // The other test of this folder expects its port.
-    fs::write(&files[2], "version = 1\nquic = 0\nweb = 0\n").unwrap();
+    use_any_ports(&state);
     for (file, code) in files.into_iter().map(|file| (file, 125)).chain([(cluster.queue_file(), 2)]) {
         let old = replace_in(&file, b"version = 1", b"version = 2");
         let new = fs::read(&file).unwrap();

@@ -6,11 +6,18 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use nmhost_common::files::check_version;
 use nmhost_protocol::sweep::Finished;
 use serde::{Deserialize, Serialize};
 
+const VERSION: u32 = 1;
 /// Every record starts so, even one that a crash has cut short.
 const RECORD_START: &str = r#"{"id":"#;
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -23,6 +30,8 @@ struct Record {
     container: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     message: String,
+    #[serde(default)]
+    version: u32,
 }
 
 pub struct JobLog {
@@ -53,6 +62,10 @@ impl JobLog {
             }
             start = (!line.ends_with(b"\n")).then_some(Start::EndLine);
             let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            if let Ok(Versioned { version }) = serde_json::from_slice(text) {
+                check_version(version, VERSION)
+                    .with_context(|| format!("cannot use line {number} of --joblog {}", path.display()))?;
+            }
             match serde_json::from_slice(text) {
                 Ok(Record { id, input: Some(input), exit_code: 0, .. }) if resumes => {
                     _ = succeeded.insert((id, input))
@@ -72,8 +85,8 @@ impl JobLog {
 
     pub fn append(&mut self, Finished { id, container, exit_code, millis, message }: Finished) {
         let (input, seconds) = (self.inputs.get(&id).cloned(), millis as f64 / 1000.0);
-        let record = serde_json::to_string(&Record { id, input, exit_code, seconds, container, message });
-        let line = record.expect("it is plain data") + "\n";
+        let record = Record { id, input, exit_code, seconds, container, message, version: VERSION };
+        let line = serde_json::to_string(&record).expect("it is plain data") + "\n";
         let written = self.begin().and_then(|()| self.file.write_all(line.as_bytes()));
         self.failure = self.failure.take().or(written.err());
     }
