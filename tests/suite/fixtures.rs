@@ -145,7 +145,14 @@ fn goes_on_from(cluster: &mut Cluster, folder: &Path) {
         cluster.add_node(NODE);
     }
     wait("queued").success().prints(COUNTS);
-    ann.command("example --deploy-mode cluster --key monday pi").run().success().prints(COUNTS);
+
+    // The command that has this key is not run again.
+    unpack(&folder.with_file_name("job.wasm.xz"), &cluster.dir().join("job.wasm.xz"));
+    put(cluster, "words.txt", "to be or\nnot to be\n");
+    let again =
+        ann.command("submit --deploy-mode cluster --key monday --files words.txt job.wasm count words.txt");
+    again.run().success().prints(COUNTS);
+    assert_eq!(ann.applications().len(), 4);
 }
 
 #[test]

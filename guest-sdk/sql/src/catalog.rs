@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail, error};
 use crate::syntax::{self, Options};
-use crate::tables::{Format, Source};
+use crate::tables::{Format, Source, WorkingDirectory};
 use crate::types;
 
 pub const DEFAULT_DATABASE: &str = "default";
@@ -49,6 +49,8 @@ pub struct Table {
     pub options: Options,
     /// `None` for a managed table, whose files are in the warehouse, and are deleted when it is dropped.
     pub location: Option<String>,
+    #[serde(default)]
+    pub working_directory: WorkingDirectory,
 }
 
 /// It is resolved at each use, so it sees the files and the views of that moment.
@@ -60,6 +62,8 @@ pub struct View {
     pub database: String,
     /// As in Spark, the query keeps the zone of the session that wrote it.
     pub time_zone: String,
+    #[serde(default)]
+    pub working_directory: WorkingDirectory,
 }
 
 /// A table's or a view's database and name, in lower case.
@@ -155,14 +159,18 @@ impl Catalog {
     }
 
     pub fn source(&self, name: &TableName, table: &Table) -> Result<Source> {
-        let path = table.location.clone().unwrap_or_else(|| self.managed_location(name));
+        let location = table.location.as_deref();
+        let path =
+            location.map_or_else(|| self.managed_location(name), |it| table.working_directory.resolve(it));
+        let mut options = table.options.clone();
+        options.entry("basepath".into()).and_modify(|base| *base = table.working_directory.resolve(base));
         let columns =
             table.columns.iter().map(|(name, spelled)| Ok((name.clone(), syntax::parse_type(spelled)?)));
         Ok(Source {
             columns: Some(columns.collect::<Result<_>>()?),
             partition_by: Some(table.partition_by.clone()),
-            is_table: !path.contains(['*', '?', '[', '{']) || table.location.is_none(),
-            ..Source::new(Format::named(&table.format)?, &path, table.options.clone())?
+            is_table: location.is_none_or(|it| !it.contains(['*', '?', '[', '{'])),
+            ..Source::new(Format::named(&table.format)?, &path, options)?
         })
     }
 
@@ -308,6 +316,7 @@ impl Table {
             partition_by,
             options: source.options.clone(),
             location: (!is_managed).then(|| source.path.clone()),
+            working_directory: WorkingDirectory::current(),
         }
     }
 }

@@ -38,14 +38,17 @@ macro_rules! refuse {
 pub(crate) use {bail, error, refuse};
 
 /// The SDK's advice names its own methods. These are the options that do the same here.
-const ADVICE: [(&str, &str); 15] = [
+const ADVICE: [(&str, &str); 16] = [
     (
         "Input::from(path).encoding(\"windows-1252\"), or replace such bytes with .lossy(&count)",
-        "OPTIONS (encoding 'windows-1252')",
+        "WITH (encoding = 'windows-1252') after the path, or a view's OPTIONS (encoding 'windows-1252')",
     ),
-    ("Input::from(path).encoding(\"utf-16\")", "OPTIONS (encoding 'utf-16')"),
+    (
+        "Input::from(path).encoding(\"utf-16\")",
+        "WITH (encoding = 'utf-16') after the path, or a view's OPTIONS (encoding 'utf-16')",
+    ),
     ("Input::from(path).encoding(name)", "the option encoding"),
-    ("Input::from(path).separator(mark)", "the option sep"),
+    ("Input::from(path).separator(mark)", "WITH (sep = ';') after the path"),
     ("Input::from(path).escape('\\\\')", "OPTIONS (escape '\\\\')"),
     ("Input::from(path).quote(None)", "OPTIONS (quote '')"),
     ("Input::from(path).quote('\"')", "OPTIONS (quote '\"')"),
@@ -54,13 +57,17 @@ const ADVICE: [(&str, &str); 15] = [
     ("raise Input::from(path).max_record_size(bytes)", "read it with the SDK"),
     (
         "use Input::from(path).skip_bad_records(&count)",
-        "make a view USING csv OPTIONS (mode 'DROPMALFORMED')",
+        "make a view USING csv OPTIONS (header true, mode 'DROPMALFORMED')",
     ),
     (
         "Operators spill by themselves, but each record, and whatever a closure gathers, must fit in its task's memory. Iterate over a Group in place of collecting it.",
         "Aggregates, sorts and joins spill, but one group's list of values, and a window's frame, must fit in a task's memory.",
     ),
     ("read it with parquet_file", "read it as parquet.`path`"),
+    (
+        "choose another output, or checkpoint the RDD first",
+        "write to another path or table first, and copy that back",
+    ),
     ("save with overwrite_table", "use INSERT OVERWRITE"),
     ("; add that field", "; add that column"),
 ];

@@ -6,10 +6,10 @@ use datafusion::sql::sqlparser::ast::Ident;
 
 use crate::analysis::{Analyzer, Relation};
 use crate::catalog::{Entry, TableName, View};
-use crate::error::{Error, Result, bail, error, suggestion};
+use crate::error::{Error, Result, bail, error, refuse, suggestion};
 use crate::expressions::{Zone, tell_kernels_apart};
 use crate::session::SparkSession;
-use crate::syntax;
+use crate::syntax::{self, Options};
 use crate::tables::{FileTable, Format, InputTable, Source};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -70,18 +70,9 @@ impl SparkSession {
     pub(crate) fn find(&self, analyzer: &Analyzer, parts: &[Ident]) -> Result<Option<Named>> {
         match parts {
             [path] if path.quote_style == Some('\'') => {
-                let unknown = || {
-                    error!(
-                        "UNABLE_TO_INFER_SCHEMA",
-                        "'{0}' has no extension that shows its format; write parquet.`{0}`, or csv, json or text",
-                        path.value
-                    )
-                };
-                return Ok(Some(Named::Path(Source::new(
-                    Format::of_path(&path.value).ok_or_else(unknown)?,
-                    &path.value,
-                    Default::default(),
-                )?)));
+                let path = analyzer.working_directory.resolve(&path.value);
+                let format = Format::of_quoted_path(&path)?;
+                return Ok(Some(Named::Path(Source::new(format, &path, Default::default())?)));
             }
             [name] if analyzer.sees_temporary_views => {
                 let name = name.value.to_lowercase();
@@ -107,7 +98,7 @@ impl SparkSession {
         match (self.catalog().get(&name)?, parts) {
             (None, [_, path]) if FORMATS.contains(&&*name.database) => Ok(Some(Named::Path(Source::new(
                 Format::named(&name.database)?,
-                &path.value,
+                &analyzer.working_directory.resolve(&path.value),
                 Default::default(),
             )?))),
             (entry, _) => Ok(entry.map(|entry| Named::Lasting(name, entry))),
@@ -159,8 +150,17 @@ impl SparkSession {
         })
     }
 
-    pub(crate) fn table_relation(&self, analyzer: &Analyzer, parts: &[Ident]) -> Result<Relation> {
-        let named = self.require(analyzer, parts)?;
+    pub(crate) fn table_relation(
+        &self,
+        analyzer: &Analyzer,
+        parts: &[Ident],
+        options: Options,
+    ) -> Result<Relation> {
+        let named = match self.require(analyzer, parts)? {
+            named if options.is_empty() => named,
+            Named::Path(source) => Named::Path(Source::new(source.format, &source.path, options)?),
+            _ => refuse!("WITH options after a table or a view; give them where it is created"),
+        };
         let qualifier = match &named {
             Named::Path(source) if parts.len() == 1 => Vec::from_iter(
                 source.path.rsplit('/').next().and_then(|name| name.split('.').next()).map(String::from),
@@ -191,17 +191,19 @@ impl SparkSession {
                 Arc::new(FileTable::open(self.file_context(analyzer.binder), source)?),
             );
         }
-        let (name, View { query, columns, database, time_zone }, is_temporary) = match named {
-            Named::Temporary(_, TemporaryView::Rows(rows)) => return rows.renewed(),
-            Named::Temporary(name, TemporaryView::Query(view)) => (name, view, true),
-            Named::Lasting(name, Entry::View(view)) => (name.table, view, false),
-            _ => bail!(
-                "FAILED_READ_FILE",
-                "the catalog has a database's entry where a table's should be; delete its folder"
-            ),
-        };
+        let (name, View { query, columns, database, time_zone, working_directory }, is_temporary) =
+            match named {
+                Named::Temporary(_, TemporaryView::Rows(rows)) => return rows.renewed(),
+                Named::Temporary(name, TemporaryView::Query(view)) => (name, view, true),
+                Named::Lasting(name, Entry::View(view)) => (name.table, view, false),
+                _ => bail!(
+                    "FAILED_READ_FILE",
+                    "the catalog has a database's entry where a table's should be; delete its folder"
+                ),
+            };
         let mut inner = analyzer.for_view();
         (inner.database, inner.sees_temporary_views) = (database, is_temporary);
+        inner.working_directory = working_directory;
         (inner.binder.zone, inner.time_zone) = (Zone::parse(&time_zone)?, time_zone);
         if inner.view_depth > MAX_VIEW_DEPTH {
             bail!(

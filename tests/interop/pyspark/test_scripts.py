@@ -98,6 +98,10 @@ class ScriptsTest(unittest.TestCase):
             "use DataFrames",
         )
 
+    def test_a_script_that_holds_a_checkpoint_ends(self) -> None:
+        code = "kept = spark.range(3).localCheckpoint()\nprint('rows', kept.count())"
+        self.assert_ends(self.submit(SESSION + code), 0, "rows 3")
+
     def test_what_cannot_work_is_refused_with_the_remedy(self) -> None:
         for options in (["--deploy-mode", "cluster"], ["--detach"]):
             self.assert_ends(self.submit("", *options), 2, "outside the sandbox")

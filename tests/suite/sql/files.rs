@@ -67,6 +67,49 @@ fn a_quoted_path_finds_the_shape_of_a_csv_file_and_loses_nothing() {
 }
 
 #[test]
+fn a_first_line_is_a_title_only_if_the_file_shows_that() {
+    let folder = nmhost().empty_cluster();
+    let mut session = Session::start(&folder.outsider(), "");
+    let read = [
+        (",city\nann,Ulm\nbob,Rye\n", "_c0,city|ann,Ulm|bob,Rye"),
+        (",city\nann,\nbob,Rye\n", "_c0,city|ann,|bob,Rye"),
+        ("1,\n2,\n3,x\n", "_c0,_c1|1,|2,|3,x"),
+        ("Staff\n\nname,city\nann,Ulm\n", "name,city|ann,Ulm"),
+        ("Staff\nname,age\nann,31\n", "name,age|ann,31"),
+        ("Staff,,\nname,city,team\nann,Ulm,red\n", "name,city,team|ann,Ulm,red"),
+        ("name\n\"Smith, J\"\n\"Doe, A\"\n", "name|\"Smith, J\"|\"Doe, A\""),
+    ];
+    for (number, (content, rows)) in read.into_iter().enumerate() {
+        put(&folder, &format!("{number}.csv"), content);
+        session.answers(&format!("SELECT * FROM '{number}.csv'"), rows);
+    }
+    for (name, content) in [("a.csv", "name\nSmith, J\nDoe, A\n"), ("b.csv", "ann,\nbob,Rye\ncy,Ulm\n")] {
+        put(&folder, name, content);
+        session.fails(&format!("SELECT * FROM '{name}'"), &[name, "could be a title or the first row"]);
+    }
+}
+
+#[test]
+fn a_path_takes_options_and_a_folder_has_the_format_of_its_files() {
+    let folder = nmhost().empty_cluster();
+    let mut session = Session::start(&folder.outsider(), "");
+    put(&folder, "old/a.csv", b"town;n\r\nK\xf6ln;2,50\r\n");
+    session.fails("SELECT * FROM 'old'", &["WITH (encoding = 'windows-1252')"]);
+    session
+        .answers("SELECT town, n + 1 AS m FROM 'old' WITH (encoding = 'windows-1252')", "town,m|Köln,3.50");
+    put(&folder, "both.csv", "a,b;c\n1,2;3\n");
+    session.fails("SELECT * FROM 'both.csv'", &["WITH (sep = ';')"]);
+    session.answers("SELECT t.c FROM 'both.csv' t WITH ('sep' = ';')", "c|3");
+    session.answers("SELECT a FROM csv.`both.csv` WITH (header = true)", "a|1");
+    session.fails("SELECT * FROM 'both.csv' WITH (header = false)", &["csv.`both.csv`"]);
+    session.fails("SELECT * FROM 'both.csv' WITH (NOLOCK)", &["PARSE_SYNTAX_ERROR", "encoding ="]);
+    put(&folder, "old/b.json", "[\n{\"a\": 1},\n{\"a\": 2}\n]\n");
+    session.fails("SELECT * FROM 'old'", &["UNABLE_TO_INFER_SCHEMA", "'old/*.csv'"]);
+    let refusal = session.ask("SELECT * FROM 'old/b.json'").unwrap_err();
+    assert!(refusal.contains("jq -c") && !refusal.contains("DROPMALFORMED"), "{refusal}");
+}
+
+#[test]
 fn sparks_spellings_have_its_defaults_but_make_no_silent_nulls() {
     let folder = nmhost().empty_cluster();
     put(&folder, "a.csv", "id,n\n007,1\n2,many\n");
@@ -120,6 +163,9 @@ fn an_error_marks_its_place_and_suggests_the_near_name() {
     session.fails("SELECT uper(town) FROM 'sales.csv'", &["did you mean `upper`?"]);
     session.run("CREATE TABLE orders AS SELECT 1 AS n");
     session.fails("SELECT * FROM ordres", &["did you mean `orders`?"]);
+    session.fails("SELECT Order ID FROM (SELECT 1 AS `Order ID`)", &["backticks, as in `Order ID`"]);
+    session.fails("SELECT n FROM (SELECT 1 AS n, 2 AS n)", &["2 columns are named `n`"]);
+    session.fails("SELECT CAST(1 AS TEXT)", &["use STRING"]);
     session.fails("SELEKT 1", &["did you mean `SELECT`?"]);
     session.fails("UPDATE orders SET n = 2", &["UNSUPPORTED_FEATURE", "UPDATE"]);
 }

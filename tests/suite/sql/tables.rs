@@ -134,6 +134,24 @@ fn every_format_gives_back_what_was_written() {
     }
 }
 
+#[test]
+fn a_relative_path_in_the_catalog_means_the_same_files_from_every_folder() {
+    let folder = nmhost().empty_cluster();
+    put(&folder, "sales.csv", "town\nUlm\n");
+    put(&folder, "other/sales.csv", "town\nRye\n");
+    Session::start(&folder.outsider(), "").run(
+        "CREATE VIEW quoted AS SELECT * FROM 'sales.csv'
+         CREATE VIEW named AS SELECT * FROM csv.`sales.csv` WITH (header = true)
+         CREATE TABLE located USING csv OPTIONS (path 'sales.csv', header true)",
+    );
+    let options = "--dir-rw .. --conf spark.sql.warehouse.dir=../spark-warehouse";
+    let mut session = Session::start(&folder.outsider().launched_by("env -C other"), options);
+    for name in ["quoted", "named", "located"] {
+        session.answers(&format!("SELECT * FROM {name}"), "town|Ulm");
+    }
+    session.answers("SELECT * FROM 'sales.csv'", "town|Rye");
+}
+
 /// The catalog's entries as version 1 writes them. Later releases must read them.
 #[test]
 fn the_catalog_has_a_version() {

@@ -11,6 +11,7 @@ use super::scope::Scope;
 use super::{Analyzer, Relation};
 use crate::error::{Result, bail, excerpt, refuse};
 use crate::expressions::Typed;
+use crate::syntax::Options;
 use crate::tables;
 use crate::types::same_name;
 
@@ -56,10 +57,9 @@ impl Analyzer<'_> {
                 }
                 self.factor(&whole)?.then(|plan| plan.limit(0, Some(rows)))
             }
-            TableFactor::Table { name, alias, args: None, version: None, with_hints, .. }
-                if with_hints.is_empty() =>
-            {
-                aliased(self.table(&parts(name))?, alias.as_ref())
+            TableFactor::Table { name, alias, args: None, version: None, with_hints, .. } => {
+                let options = with_hints.iter().map(option).collect::<Result<_>>()?;
+                aliased(self.table_with(&parts(name), options)?, alias.as_ref())
             }
             TableFactor::Table { name, alias, args: Some(ast::TableFunctionArgs { args, .. }), .. }
             | TableFactor::Function { name, args, alias, .. } => aliased(
@@ -93,15 +93,22 @@ impl Analyzer<'_> {
 
     /// A common table, a view, a table, or files.
     pub fn table(&self, name: &[Ident]) -> Result<Relation> {
+        self.table_with(name, Options::new())
+    }
+
+    fn table_with(&self, name: &[Ident], options: Options) -> Result<Relation> {
         let common =
             |only: &Ident| self.common_tables.iter().rev().find(|table| same_name(&table.0, &only.value));
         match name {
-            [only] if let Some(table) = common(only) => {
+            [only]
+                if options.is_empty()
+                    && let Some(table) = common(only) =>
+            {
                 Ok(table.1.renewed()?.qualified(std::slice::from_ref(&only.value)))
             }
             _ => self
                 .session
-                .table_relation(self, name)
+                .table_relation(self, name, options)
                 .map_err(|error| error.at(Span::union_iter(name.iter().map(|part| part.span)))),
         }
     }
@@ -111,6 +118,8 @@ impl Analyzer<'_> {
         let args = scope.argument_list(&name, args)?;
         if generators::NAMES.contains(&&*name) {
             return Generator::new(&self.binder, &name, args)?.apply(Relation::one_row()?);
+        } else if name.starts_with("read_") {
+            refuse!("the table function {name}; write the path itself, as in FROM 'sales.csv'");
         } else if name != "range" {
             refuse!("the table function {name}");
         }
@@ -130,4 +139,19 @@ impl Analyzer<'_> {
         };
         Relation::scan("range", Arc::new(tables::range(start, end, step, self.session.sizing())))
     }
+}
+
+/// One `key = value` of the `WITH (...)` after a path.
+fn option(given: &ast::Expr) -> Result<(String, String)> {
+    let text = |side: &ast::Expr| match side {
+        ast::Expr::Identifier(name) => Some(name.value.clone()),
+        ast::Expr::Value(it) => Some(it.value.clone().into_string().unwrap_or_else(|| it.to_string())),
+        _ => None,
+    };
+    if let ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right } = given
+        && let Some((key, value)) = text(left).zip(text(right))
+    {
+        return Ok((key.to_lowercase(), value));
+    }
+    bail!("PARSE_SYNTAX_ERROR", "write each option after WITH as in (encoding = 'windows-1252')")
 }

@@ -38,6 +38,7 @@ pub use self::select::distinct;
 use crate::error::{Result, bail};
 use crate::expressions::{Binder, Typed};
 use crate::session::SparkSession;
+use crate::tables::WorkingDirectory;
 
 /// The most operators in a plan, and on one path of it. Optimising recurses along those paths.
 const MAX_OPERATORS: usize = 50_000;
@@ -83,6 +84,8 @@ pub struct Analyzer<'s> {
     pub time_zone: String,
     /// The database of tables that are named without one.
     pub database: String,
+    /// Where relative paths start.
+    pub working_directory: WorkingDirectory,
     /// A lasting view must not mean other tables in a session that has temporary ones of the same names.
     pub sees_temporary_views: bool,
     /// How many views are being resolved.
@@ -249,6 +252,7 @@ impl<'s> Analyzer<'s> {
             binder,
             time_zone: session.settings().zone_name().into(),
             database,
+            working_directory: WorkingDirectory::default(),
             sees_temporary_views: true,
             view_depth: 0,
             common_tables: Vec::new(),

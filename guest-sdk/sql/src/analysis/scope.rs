@@ -103,7 +103,16 @@ pub fn find<'c>(columns: &'c [Attribute], parts: &[Ident]) -> Result<Option<(&'c
                             .join(".")
                     )
                 };
-                let choices = Vec::from_iter(found.iter().map(full)).join(" or ");
+                let choices = Vec::from_iter(found.iter().map(full));
+                if choices.iter().all(|choice| *choice == choices[0]) {
+                    bail!(
+                        "AMBIGUOUS_REFERENCE",
+                        "{} columns are named {}; rename one, join on the name, or take it from its DataFrame, as in df[name]",
+                        choices.len(),
+                        choices[0]
+                    );
+                }
+                let choices = choices.join(" or ");
                 bail!(
                     "AMBIGUOUS_REFERENCE",
                     "`{}` could be {choices}; give its table, or an alias",
@@ -217,7 +226,14 @@ impl<'a> Scope<'a> {
             Some(column) if !qualifier.is_empty() => {
                 column.qualifier.last().map(|table| format!("; did you mean `{table}.{}`?", column.name))
             }
-            _ => suggestion(&name.value, names.clone()),
+            _ => suggestion(&name.value, names.clone()).or_else(|| {
+                let starts_so =
+                    |it: &&str| it.split_once(' ').is_some_and(|(word, _)| same_name(word, &name.value));
+                names
+                    .clone()
+                    .find(starts_so)
+                    .map(|it| format!("; a name with a space needs backticks, as in `{it}`"))
+            }),
         };
         let listed = || match Vec::from_iter(names.take(LISTED + 1)) {
             none if none.is_empty() => "; text needs single quotes".into(),

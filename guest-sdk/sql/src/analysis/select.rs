@@ -21,7 +21,10 @@ impl Analyzer<'_> {
             || select.into.is_some()
             || matches!(select.distinct, Some(ast::Distinct::On(_)))
         {
-            bail!("PARSE_SYNTAX_ERROR", "Spark SQL has no SELECT TOP, SELECT INTO or DISTINCT ON");
+            bail!(
+                "PARSE_SYNTAX_ERROR",
+                "Spark SQL has no SELECT TOP, SELECT INTO or DISTINCT ON; use LIMIT, CREATE TABLE ... AS or row_number()"
+            );
         }
         let mut input = self.from(&select.from)?;
         for view in &select.lateral_views {

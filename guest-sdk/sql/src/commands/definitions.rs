@@ -9,7 +9,7 @@ use crate::error::{Result, bail, error, refuse};
 use crate::names::{CacheKey, Named, TemporaryView, table_name};
 use crate::session::SparkSession;
 use crate::syntax::{self, Columns, IfExists, TableClauses};
-use crate::tables::{FileTable, Format, SaveMode, Source, Target, Tasks};
+use crate::tables::{FileTable, Format, SaveMode, Source, Target, Tasks, WorkingDirectory};
 use crate::types::same_name;
 
 fn check_unique<'n>(names: impl Iterator<Item = &'n String>) -> Result<()> {
@@ -99,7 +99,9 @@ impl SparkSession {
         let relation = resolved.map_err(crate::Error::without_place)?.renamed(&columns)?;
         check_unique(relation.columns.iter().map(|column| &column.name))?;
         self.0.columns_seen.borrow_mut().extend(relation.columns.iter().map(|column| column.name.clone()));
-        let view = View { query, columns, database: analyzer.database, time_zone: analyzer.time_zone };
+        let (database, time_zone) = (analyzer.database, analyzer.time_zone);
+        let view =
+            View { query, columns, database, time_zone, working_directory: WorkingDirectory::current() };
         if is_temporary {
             return self.put_temporary_view(parts, if_exists, TemporaryView::Query(view));
         }

@@ -127,7 +127,11 @@ impl TypeParser<'_, '_> {
                 refuse!("this {} type", known.to_uppercase())
             }
             other => {
-                let near = suggestion(other, COMMON_NAMES).unwrap_or_default();
+                let near = match other {
+                    "text" | "nvarchar" | "varchar2" => "; use STRING".into(),
+                    "datetime" => "; use TIMESTAMP or TIMESTAMP_NTZ".into(),
+                    _ => suggestion(other, COMMON_NAMES).unwrap_or_default(),
+                };
                 return Err(error!("UNSUPPORTED_DATATYPE", "there is no type `{other}`{near}").at(name.span));
             }
         })

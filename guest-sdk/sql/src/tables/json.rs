@@ -117,6 +117,8 @@ impl Shape {
     }
 }
 
+const CONVERT_ARRAY: &str = "convert an array with `jq -c '.[]'`";
+
 /// The objects on a line. As in Spark, it may hold an array of them.
 fn records(line: &str) -> Result<Vec<Json<'_>>, String> {
     // Files that were joined have a BOM at the start of each part.
@@ -127,7 +129,7 @@ fn records(line: &str) -> Result<Vec<Json<'_>>, String> {
         Ok(one) => vec![one],
         Err(_) if matches!(line, "[" | "{") || line.ends_with("},") => {
             return Err(format!(
-                "{:?} is not a whole record, and JSON Lines has one on each line; convert an array with `jq -c '.[]'`",
+                "{:?} is not a whole record, and JSON Lines has one on each line; {CONVERT_ARRAY}",
                 excerpt(line, 100)
             ));
         }
@@ -161,11 +163,10 @@ fn shape_of(source: &Source, split: TextSplit) -> Result<Option<Shape>> {
         (records(line).map(|all| all.iter().for_each(|it| shape.add(it, &mut fields))), offset)
     }) {
         if let (Err(why), ParseMode::Fail) = (added, mode) {
-            bail!(
-                "MALFORMED_RECORD_IN_PARSING",
-                "{}: {why}. To skip such lines, give the option mode 'DROPMALFORMED'",
-                lines.position(offset)
-            );
+            // Skipping the lines of an array would lose nearly all of its records.
+            let skipping = ". To skip such lines, give the option mode 'DROPMALFORMED'";
+            let advice = if why.ends_with(CONVERT_ARRAY) { "" } else { skipping };
+            bail!("MALFORMED_RECORD_IN_PARSING", "{}: {why}{advice}", lines.position(offset));
         } else if fields > MAX_FIELDS {
             bail!(
                 "UNABLE_TO_INFER_SCHEMA",

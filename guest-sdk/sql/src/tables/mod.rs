@@ -11,6 +11,7 @@ mod partitions;
 mod source;
 mod table;
 mod text;
+mod working_directory;
 mod write;
 
 use std::fmt;
@@ -26,6 +27,7 @@ pub use self::inference::FileFacts;
 pub use self::partitions::folder_name;
 pub use self::source::{Format, Source};
 pub use self::table::{FileContext, FileTable};
+pub use self::working_directory::WorkingDirectory;
 pub use self::write::{SaveMode, Target, Tasks, append_csv_field};
 use crate::execution::{BATCH_ROWS, Batches, Input, Plan, Sizing, frames};
 

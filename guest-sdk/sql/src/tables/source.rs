@@ -86,6 +86,25 @@ impl Format {
             _ => return None,
         })
     }
+
+    /// The format that a path's extension shows, or else that which all the files there show.
+    pub fn of_quoted_path(path: &str) -> Result<Self> {
+        if let Some(format) = Self::of_path(path) {
+            return Ok(format);
+        }
+        let files = nmhost_sdk::engine::list(path.strip_prefix("file://").unwrap_or(path), &[])
+            .map_err(|error| error!("PATH_NOT_FOUND", "{error}"))?;
+        let mut formats = files.iter().map(|file| Self::of_path(&file.path));
+        match formats.next().flatten() {
+            Some(first) if formats.all(|other| other == Some(first)) => Ok(first),
+            _ => bail!(
+                "UNABLE_TO_INFER_SCHEMA",
+                "no one extension shows the format of '{path}'; write a glob such as '{}/*.csv', or parquet.`{path}`, \
+                 or csv, json or text",
+                path.trim_end_matches('/')
+            ),
+        }
+    }
 }
 
 impl Source {
@@ -100,6 +119,12 @@ impl Source {
             Format::Text => &[&["encoding"]],
             Format::Parquet => &[],
         };
+        let is_detected = |key: &&String| !["encoding", "sep"].contains(&key.as_str());
+        if let Some(key) = options.keys().find(is_detected).filter(|_| format == Format::DetectedCsv) {
+            refuse!(
+                "the option {key} after a quoted CSV path; give only encoding and sep, or write csv.`{path}`"
+            );
+        }
         let known = own.iter().flat_map(|keys| keys.iter().copied()).chain(COMMON);
         if let Some(key) = options.keys().find(|key| known.clone().all(|known| known != *key)) {
             refuse!("the option {key} for {}{}", format.name(), suggestion(key, known).unwrap_or_default());
@@ -168,6 +193,8 @@ impl Source {
         if self.format == Format::Csv {
             input = input.separator(self.mark("sep", ',')?.unwrap_or(',')).quote(self.mark("quote", '"')?);
             input = self.mark("escape", '\\')?.into_iter().fold(input, Input::escape);
+        } else if self.option("sep").is_some() {
+            input = input.separator(self.mark("sep", ',')?.unwrap_or(','));
         }
         Ok(input)
     }

@@ -133,41 +133,66 @@ fn is_header(row: &SampleRow) -> bool {
     }
 }
 
+/// Where a table seems to start, if one mark separates its cells.
+struct TableStart {
+    rank: (usize, Reverse<usize>, usize),
+    row: SampleRow,
+    /// The line above, if nothing shows that it is a title and not the table's own first row.
+    doubtful_title: Option<String>,
+}
+
+impl TableStart {
+    fn of(rows: &[SampleRow]) -> Option<Self> {
+        let is_filled = |cell: &String| !cell.trim().is_empty();
+        // A title stands in the first cell. pandas leaves that one empty in a header, since it is the index's.
+        let is_no_title = |row: &SampleRow| match &row.cells[..] {
+            [_, second] => is_filled(second),
+            cells => cells.iter().filter(|cell| is_filled(cell)).count() > 1,
+        };
+        let found = rows.iter().position(is_no_title)?;
+        let (width, has_names) = (rows[found].cells.len(), is_header(&rows[found]));
+        let is_alike = |row: &&SampleRow| row.cells.len().abs_diff(width) <= 1 && row.cells.len() > 1;
+        let alike = rows[found..].iter().filter(is_alike).count();
+        let above = |at: usize| rows[..at].last().filter(|above| above.end == rows[at].offset);
+
+        // Values have no title directly above them, so rows of their width are the table's, with empty cells.
+        let mut start = found;
+        while !has_names && above(start).is_some_and(|above| above.cells.len() == width) {
+            start -= 1;
+        }
+        let title = above(found).filter(|_| start == found);
+        // One column of text may hold a mark here and there, or in every row beneath its name.
+        let has_title = alike * 2 > rows.len() - found && alike > 1 && (title.is_none() || has_names);
+        // A spreadsheet pads its title to the table's width. With two columns, so does a row whose second is empty.
+        let is_doubtful =
+            |title: &&SampleRow| title.cells.len() <= 2 && rows[found + 1..].iter().all(is_header);
+        (found == 0 || start < found || has_title).then(|| Self {
+            rank: (alike, Reverse(start), width),
+            row: rows[start].clone(),
+            doubtful_title: title.filter(is_doubtful).map(|title| title.raw.chars().take(100).collect()),
+        })
+    }
+}
+
 impl HeaderSearch<'_> {
     /// The first row of the table, by the separator that gives most rows the same number of cells. Rows above it have at
     /// most one cell with text, as titles do.
     pub fn table_start(&self, file: &InputFile) -> Option<FirstRow<'_>> {
-        let filled = |row: &SampleRow| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-        let ranked = self.candidates.iter().filter_map(|dialects| {
-            let rows = Vec::from_iter(samples(self.lines, dialects));
-            let start = rows.iter().position(|row| filled(row) > 1)?;
-            let width = rows[start].cells.len();
-            let alike = rows[start..]
-                .iter()
-                .filter(|row| row.cells.len().abs_diff(width) <= 1 && row.cells.len() > 1);
-            let (alike, is_after_gap) =
-                (alike.count(), start > 0 && rows[start - 1].end < rows[start].offset);
-            // One column of text may hold a mark here and there, or in every row beneath its name.
-            let is_table = match start {
-                0 => true,
-                _ => alike * 2 > rows.len() - start && (is_after_gap || is_header(&rows[start])) && alike > 1,
-            };
-            // A header may leave a name out, as pandas does for its index.
-            let is_unnamed = start > 0
-                && !is_after_gap
-                && rows[start - 1].cells.len() == width
-                && !is_header(&rows[start]);
-            let start = start - usize::from(is_unnamed);
-            (is_table || is_unnamed)
-                .then(|| ((alike, Reverse(start), width), rows[start].clone(), &dialects[..]))
+        let found = self.candidates.iter().filter_map(|dialects| {
+            Some((TableStart::of(&Vec::from_iter(samples(self.lines, dialects)))?, &dialects[..]))
         });
-        let mut ranked = ranked.sorted_by_key(|(rank, ..)| Reverse(*rank));
+        let mut ranked = found.sorted_by_key(|(start, _)| Reverse(start.rank));
         match (ranked.next(), ranked.next()) {
-            (Some((rank, _, one)), Some((next, _, other))) if rank == next => file.refuse(format_args!(
+            (Some((best, one)), Some((next, other))) if best.rank == next.rank => file.refuse(format_args!(
                 "could be separated by {:?} or by {:?}; say which, with Input::from(path).separator(mark)",
                 one[0].separator as char, other[0].separator as char
             )),
-            (Some((_, row, dialects)), _) => Some((row, dialects)),
+            (Some((TableStart { doubtful_title: Some(title), .. }, dialects)), _) => file.refuse(format_args!(
+                "has the line {title:?}, which could be a title or the first row. Put an empty line beneath a title. \
+                 If there is one column, quote the values that have {:?}",
+                dialects[0].separator as char
+            )),
+            (Some((start, dialects)), _) => Some((start.row, dialects)),
             (None, _) => Some((samples(self.lines, &self.candidates[0]).next()?, &self.candidates[0])),
         }
     }

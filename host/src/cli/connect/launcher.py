@@ -2,6 +2,7 @@
 
 
 def _launch(shell_globals: dict[str, object]) -> None:
+    import atexit
     import ctypes
     import os
     import signal
@@ -26,6 +27,7 @@ def _launch(shell_globals: dict[str, object]) -> None:
 
     try:
         from pyspark.sql import SparkSession
+        from pyspark.sql.connect.plan import CachedRemoteRelation
         from pyspark.sql.connect.session import SparkSession as ConnectSession
     except ImportError as error:
         print(f"nmhost: {sys.executable} cannot use PySpark 4: {error}", file=sys.stderr)
@@ -67,6 +69,8 @@ def _launch(shell_globals: dict[str, object]) -> None:
     without_master(SparkSession.Builder)
     without_master(ConnectSession.Builder)
     setattr(ConnectSession, "sparkContext", Context())  # noqa: B010
+    # Freeing a checkpoint makes gRPC start a thread, for which an exiting Python waits forever. The session frees it anyway.
+    atexit.register(setattr, CachedRemoteRelation, "__del__", lambda self: None)
 
     if not is_script:
         session = shell_globals["spark"] = SparkSession.builder.getOrCreate()
