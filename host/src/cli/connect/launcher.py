@@ -69,7 +69,7 @@ def _launch(shell_globals: dict[str, object]) -> None:
     without_master(SparkSession.Builder)
     without_master(ConnectSession.Builder)
     setattr(ConnectSession, "sparkContext", Context())  # noqa: B010
-    # Freeing a checkpoint makes gRPC start a thread, for which an exiting Python waits forever. The session frees it anyway.
+    # Freeing a checkpoint makes gRPC start a thread, for which an exiting Python would wait forever.
     atexit.register(setattr, CachedRemoteRelation, "__del__", lambda self: None)
 
     if not is_script:
