@@ -81,10 +81,20 @@ impl Stamps {
             .any(|name| is_journal(name) && name.contains(token))
     }
 
-    pub fn find_writer(self, tree: &mut impl Tree) -> Result<Option<Busy>> {
+    pub fn find_writer(mut self, tree: &mut impl Tree) -> Result<Option<Busy>> {
         if self.locked.is_some() {
             return Ok(self.locked);
         }
+        if let Some(busy) = self.find_change(tree)? {
+            return Ok(Some(busy));
+        }
+        // A log is not read in one step. A commit within that reading may delete the newer names that were still to
+        // come, and put its own among those that were passed. So a log that seems unchanged is read once more.
+        self.taken.retain(|_, (stamp, _)| !stamp.log.is_empty());
+        self.find_change(tree)
+    }
+
+    fn find_change(&self, tree: &mut impl Tree) -> Result<Option<Busy>> {
         let folders = Vec::from_iter(self.taken.iter().map(|(real, (_, is_likely))| (&**real, *is_likely)));
         let mut stamps = tree.restamp(&folders)?.into_iter().zip(self.taken.values());
         Ok(stamps.find_map(|(now, (then, _))| now.filter(|now| now != then)).map(Busy))
@@ -118,5 +128,48 @@ impl WriterWait {
         self.last_change = Some((busy, since));
         self.waited += pause;
         Ok(pause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+
+    use super::*;
+    use crate::listing::Kind;
+
+    /// Gives a log of one record at each reading.
+    struct Readings(std::array::IntoIter<&'static str, 3>);
+
+    impl Tree for Readings {
+        fn stamp(&mut self, _: &Path) -> Result<Stamp> {
+            Ok(Stamp { log: [self.0.next().unwrap().into()].into(), success: None })
+        }
+
+        fn entries(&mut self, _: &Path, _: &str) -> Result<Vec<(OsString, Kind)>> {
+            unreachable!()
+        }
+
+        fn follow(&mut self, _: &Path, _: &str) -> Result<Option<(PathBuf, Kind)>> {
+            unreachable!()
+        }
+
+        fn describe(&mut self, _: &Path, _: String) -> Result<FileInfo> {
+            unreachable!()
+        }
+
+        fn peek(&mut self, _: &Path) -> Result<Vec<String>> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn a_commit_that_one_reading_of_the_log_missed_is_found_by_the_next() {
+        for (last, is_busy) in [("b.commit", false), ("a.commit", true)] {
+            let (mut tree, mut stamps) =
+                (Readings(["b.commit", "b.commit", last].into_iter()), Stamps::default());
+            stamps.take(&mut tree, Path::new("table"), true).unwrap();
+            assert_eq!(stamps.find_writer(&mut tree).unwrap().is_some(), is_busy);
+        }
     }
 }
