@@ -1,5 +1,7 @@
 //! The encoding of every message: MessagePack with named fields, so that unknown ones are skipped.
 
+mod decoder;
+
 use serde::{Deserialize, Serialize};
 
 /// No message of ours nests this deep. Skipping an unknown field recurses, so it needs a bound.
@@ -7,7 +9,7 @@ const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 #[error("malformed message: {0}")]
-pub struct Malformed(#[from] rmp_serde::decode::Error);
+pub struct Malformed(Box<rmp_serde::decode::Error>);
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(128);
@@ -20,9 +22,7 @@ pub fn encode_into(message: &impl Serialize, bytes: &mut Vec<u8>) {
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
-    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
-    decoder.set_max_depth(MAX_DEPTH);
-    Ok(T::deserialize(&mut decoder)?)
+    T::deserialize(&mut decoder::Decoder { rest: bytes, depth: MAX_DEPTH })
 }
 
 /// Appends `message` behind its length, a little-endian `u32`.
@@ -92,6 +92,61 @@ mod tests {
         let mut bytes = vec![0x81, 0xa1, b'x'];
         bytes.resize(1_000_000, 0x91);
         assert!(decode::<Old>(&bytes).is_err());
+        assert!(decode::<Shape>(&b"\x81\xa5Inner".repeat(100_000)).is_err());
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Shape {
+        Unit,
+        Inner(Box<Shape>),
+        Numbers(u8, u64, i32, i64, f64, u128),
+        Others {
+            text: (String, char),
+            bytes: (serde_bytes::ByteBuf, Vec<u8>),
+            map: std::collections::BTreeMap<u16, Option<bool>>,
+            address: std::net::SocketAddr,
+            time: Result<std::time::Duration, ()>,
+        },
+        Flat(Flat),
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Flat {
+        own: i8,
+        #[serde(flatten)]
+        old: Old,
+    }
+
+    #[test]
+    fn whole_and_damaged_messages_read_as_in_rmp_serde_or_are_refused() {
+        let shapes = vec![
+            Shape::Inner(Shape::Unit.into()),
+            Shape::Numbers(200, u64::MAX, -70_000, i64::MIN, 0.5, 1 << 100),
+            Shape::Others {
+                text: ("é".repeat(20), 'ß'),
+                bytes: (vec![1, 255].into(), vec![0; 17]),
+                map: [(1, None), (300, Some(true))].into(),
+                address: "[::1]:80".parse().unwrap(),
+                time: Ok(std::time::Duration::new(5, 7)),
+            },
+            Shape::Flat(Flat { own: -1, old: Old { kept: 2 } }),
+        ];
+        let (bytes, mut accepted) = (encode(&shapes), 0);
+        assert_eq!(decode::<Vec<Shape>>(&bytes).unwrap(), shapes);
+        for at in 0..bytes.len() {
+            assert!(decode::<Vec<Shape>>(&bytes[..at]).is_err());
+            for byte in 0..=255 {
+                let damaged = [&bytes[..at], &[byte], &bytes[at + 1..]].concat();
+                if let Ok(read) = decode::<Vec<Shape>>(&damaged) {
+                    assert_eq!(
+                        encode(&read),
+                        encode(&rmp_serde::from_slice::<Vec<Shape>>(&damaged).unwrap())
+                    );
+                    accepted += 1;
+                }
+            }
+        }
+        assert!(accepted > 2 * bytes.len());
     }
 
     #[test]
