@@ -7,6 +7,7 @@ use nmhost_protocol::BlockList;
 use nmhost_protocol::abi::{BlockId, CHUNK, ErrorKind, FileInfo, Handle, HostError};
 
 use super::FRAME_HEADER;
+use crate::heap::live_bytes;
 use crate::task::{self, fail_fatally, fail_on};
 use crate::{Data, codec, sys};
 
@@ -117,6 +118,21 @@ fn advance(frames: &mut FrameReader, local: &[bool]) -> Option<()> {
         None => {}
     });
     Some(())
+}
+
+impl<T: Data> BlockReader<T> {
+    /// Adds records up to the limits of [`codec::decode_many`]. Returns false if the blocks ended first.
+    pub fn read_many(&mut self, records: &mut Vec<T>, len: usize, heap_bytes: usize) -> bool {
+        while records.len() < len && (records.is_empty() || live_bytes() <= heap_bytes) {
+            if self.frames.start == self.frames.end && advance(&mut self.frames, &self.local).is_none() {
+                return false;
+            }
+            let mut rest = self.frames.records();
+            codec::decode_many(&mut rest, records, len, heap_bytes).unwrap_or_else(fail_fatally);
+            self.frames.start = self.frames.end - rest.len();
+        }
+        true
+    }
 }
 
 impl<T: Data> Iterator for BlockReader<T> {

@@ -68,6 +68,27 @@ pub fn decode<'de, T: Serialize + Deserialize<'de>>(bytes: &mut &'de [u8]) -> Re
     Ok(value)
 }
 
+/// Decodes values until `bytes` ends, or `values` has `len`, or more than `heap_bytes` are in use.
+///
+/// Tasks and the driver share this one copy of the loop, since a `Deserialize` is inlined only if it has one caller.
+#[inline(never)]
+pub fn decode_many<'de, T: Serialize + Deserialize<'de>>(
+    bytes: &mut &'de [u8],
+    values: &mut Vec<T>,
+    len: usize,
+    heap_bytes: usize,
+) -> Result<(), Error> {
+    let mut rest = *bytes;
+    while !rest.is_empty() && values.len() < len {
+        values.push(decode(&mut rest)?);
+        if std::mem::needs_drop::<T>() && crate::heap::live_bytes() > heap_bytes {
+            break;
+        }
+    }
+    *bytes = rest;
+    Ok(())
+}
+
 #[inline(never)]
 fn verify_round_trip<T: Serialize>(value: &T, read: &[u8]) -> Result<(), Error> {
     let mut again = Vec::with_capacity(read.len() + 8);

@@ -54,7 +54,7 @@ impl<T: Data> Rdd<'_, T> {
             )));
         }
         Ok(self.truncate_lineage("checkpoint", move |partition| {
-            Items::new(BlockReader::open_file(files[partition as usize].clone()))
+            Items::of_blocks(BlockReader::open_file(files[partition as usize].clone()), None)
         }))
     }
 

@@ -2,6 +2,8 @@
 
 use nmhost_protocol::events::TaskMetrics;
 
+use crate::Data;
+use crate::blocks::BlockReader;
 use crate::heap::live_bytes;
 use crate::task::origin::{self, Origin};
 use crate::task::scope::Scope;
@@ -42,28 +44,67 @@ struct Batching<I> {
 /// The metric that counts some items.
 type Counter = fn(&mut TaskMetrics) -> &mut u64;
 
-impl<I: Iterator> Batches<I::Item> for Batching<I> {
+/// What batches are made from.
+trait Fill {
+    type Item;
+
+    /// Gives at most `len` items, and stops early once more than `heap_bytes` are in use. Also says if more may follow.
+    fn fill(
+        &mut self,
+        len: usize,
+        heap_bytes: usize,
+        origins: Option<&mut Vec<Origin>>,
+    ) -> (Vec<Self::Item>, bool);
+}
+
+impl<I: Iterator> Fill for I {
+    type Item = I::Item;
+
+    #[inline(always)]
+    fn fill(
+        &mut self,
+        len: usize,
+        heap_bytes: usize,
+        mut origins: Option<&mut Vec<Origin>>,
+    ) -> (Vec<I::Item>, bool) {
+        let mut batch = Vec::with_capacity(len);
+        // With the capacity known to suffice, the vector stays in registers.
+        while batch.len() < len.min(batch.capacity()) {
+            let Some(item) = self.next() else { return (batch, false) };
+            batch.push(item);
+            if let Some(origins) = &mut origins {
+                origins.push(origin::get());
+            }
+            if std::mem::needs_drop::<I::Item>() && live_bytes() > heap_bytes {
+                break;
+            }
+        }
+        (batch, true)
+    }
+}
+
+/// A block's records, which are decoded straight into batches.
+struct Decoded<T>(BlockReader<T>);
+
+impl<T: Data> Fill for Decoded<T> {
+    type Item = T;
+
+    fn fill(&mut self, len: usize, heap_bytes: usize, origins: Option<&mut Vec<Origin>>) -> (Vec<T>, bool) {
+        let mut batch = Vec::with_capacity(len);
+        let more = self.0.read_many(&mut batch, len, heap_bytes);
+        origins.into_iter().for_each(|origins| origins.resize(batch.len(), Origin::default()));
+        (batch, more)
+    }
+}
+
+impl<I: Fill> Batches<I::Item> for Batching<I> {
     fn refill(&mut self, Batch { items: filled, origins }: &mut Batch<I::Item>) {
         let is_tracked = resume(origins, self.items.is_some());
         let Some(items) = &mut self.items else { return };
         task::stack::check();
         let (len, limit) = (self.len, live_bytes().saturating_add(BATCH_HEAP_BYTES));
         self.len = (2 * len).min(const { BATCH_BYTES / (size_of::<I::Item>() + 1) + 1 });
-        let (batch, more) = self.scope.enter(|| {
-            let mut batch = Vec::with_capacity(len);
-            // With the capacity known to suffice, the vector stays in registers.
-            while batch.len() < len.min(batch.capacity()) {
-                let Some(item) = items.next() else { return (batch, false) };
-                batch.push(item);
-                if is_tracked {
-                    origins.push(origin::get());
-                }
-                if std::mem::needs_drop::<I::Item>() && live_bytes() > limit {
-                    break;
-                }
-            }
-            (batch, true)
-        });
+        let (batch, more) = self.scope.enter(|| items.fill(len, limit, is_tracked.then_some(&mut *origins)));
         if !more {
             self.items = None;
         }
@@ -122,7 +163,15 @@ impl<'a, T> Items<'a, T> {
         Self::batching(items, Some(counter))
     }
 
-    fn batching(items: impl Iterator<Item = T> + 'a, counter: Option<Counter>) -> Self {
+    /// The records of blocks, which are counted if there is a `counter`.
+    pub(crate) fn of_blocks(reader: BlockReader<T>, counter: Option<Counter>) -> Self
+    where
+        T: Data,
+    {
+        Self::batching(Decoded(reader), counter)
+    }
+
+    fn batching(items: impl Fill<Item = T> + 'a, counter: Option<Counter>) -> Self {
         let source = Box::new(Batching { items: Some(items), scope: Scope::for_later(), len: 1, counter });
         Self { batch: Batch { items: Default::default(), origins: Vec::new() }, source }
     }

@@ -206,7 +206,7 @@ impl<T: Data> Rdd<'_, T> {
     pub(crate) fn store(&self) {
         self.body.cache().get_or_init(|| Cache {
             write: |items| BlockWriter::write_all(items),
-            read: |blocks| Items::new(BlockReader::open(blocks.ids().collect(), 0)),
+            read: |blocks| Items::of_blocks(BlockReader::open(blocks.ids().collect(), 0), None),
         });
         self.node.set_stored(true);
     }

@@ -37,7 +37,10 @@ impl<'a, T: Data> Rdd<'a, T> {
         let writing = self.write_shuffle(operator, partitions, range_bounds, router);
         let stage = writing.id;
         Self::new(operator, partitions.into(), vec![(writing, Dependency::Shuffle)], move |partition| {
-            Items::counted(read_shuffle(stage, partition), |metrics| &mut metrics.shuffle_read_records)
+            Items::of_blocks(
+                read_shuffle(stage, partition),
+                Some(|metrics| &mut metrics.shuffle_read_records),
+            )
         })
     }
 

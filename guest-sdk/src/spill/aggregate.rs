@@ -117,8 +117,11 @@ fn with_spills<K: Key, V, C: Aggregator<V>>(
                 (spill, FAN_OUT) => spill.discard(),
                 (spill, section) => {
                     spills.push((spill, section + 1));
-                    next =
-                        Some(merge_pass(Items::new(spill.read(section)), spills.len() as u32, &*aggregator));
+                    next = Some(merge_pass(
+                        Items::of_blocks(spill.read(section), None),
+                        spills.len() as u32,
+                        &*aggregator,
+                    ));
                 }
             }
         }

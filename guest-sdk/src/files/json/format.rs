@@ -1,6 +1,6 @@
 //! JSON Lines as the format of a table: its columns, and its files.
 //!
-//! A type that is only `Serialize` does not show its fields without a value. So each task checks its first row .
+//! A type that is only `Serialize` does not show its fields without a value. So each task checks its first row.
 
 use std::sync::Arc;
 

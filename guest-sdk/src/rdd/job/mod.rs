@@ -221,10 +221,8 @@ fn fetch_records<T: Data>(
 ) -> Result<(), FetchError> {
     let decode = |mut bytes: &[u8]| {
         budget.check(into.len(), bytes.len()).map_err(FetchError::Other)?;
-        while !bytes.is_empty() {
-            into.push(codec::decode(&mut bytes).map_err(|error| FetchError::Other(error.to_string()))?);
-        }
-        Ok(true)
+        let decoded = codec::decode_many(&mut bytes, into, usize::MAX, usize::MAX);
+        decoded.map(|()| true).map_err(|error| FetchError::Other(error.to_string()))
     };
     fetch_frames(records, decode).map(drop)
 }
