@@ -75,6 +75,12 @@ fn a_selective_side_filters_the_others_scan_only_where_that_keeps_the_answer() {
         let plan = session.ask(&format!("EXPLAIN ANALYZE {query}")).unwrap();
         assert!(!is_filtered || plan.contains("in the keys of"), "{from}: {plan}");
     }
+    // As many keys as the subquery reads rows would not fit a filter, but it gives only 50.
+    let few = "SELECT id % 50000 FROM range(20000000) GROUP BY 1 HAVING max(id) % 1000 = 0";
+    let query = format!("SELECT count(*) AS n FROM facts WHERE item IN ({few})");
+    session.answers(&query, "n|980");
+    let plan = session.ask(&format!("EXPLAIN ANALYZE {query}")).unwrap();
+    assert!(plan.contains("in the keys of"), "{plan}");
 }
 
 #[test]

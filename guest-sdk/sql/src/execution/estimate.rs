@@ -4,6 +4,7 @@ use datafusion::common::JoinType;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, IsNotNullExpr, LikeExpr};
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 
@@ -57,6 +58,11 @@ impl Estimate {
     pub fn bytes(&self, plan: &Plan) -> f64 {
         self.rows() * row_bytes(&plan.schema())
     }
+}
+
+/// Whether a plan's rows are the groups of an aggregate, of which an estimate can only give the most that there may be.
+pub fn is_grouped(plan: &Plan) -> bool {
+    plan.is::<AggregateExec>() || matches!(plan.children()[..], [input] if is_grouped(input))
 }
 
 fn selectivity(condition: &PhysicalExprRef) -> f64 {

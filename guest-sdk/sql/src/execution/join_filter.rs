@@ -23,7 +23,7 @@ use datafusion::physical_plan::union::UnionExec;
 use nmhost_protocol::units::MIB;
 
 use super::bloom::{self, BloomFilter};
-use super::estimate::Estimate;
+use super::estimate::{Estimate, is_grouped};
 use super::input::InputExec;
 use super::join::Side;
 use super::{Batches, Execution, Input, Plan, Shuffled};
@@ -41,9 +41,11 @@ impl Execution {
         for side in [Side::Left, Side::Right].into_iter().filter(|side| can_filter_by(join, *side)) {
             let (own, other) = side.order(join.left(), join.right());
             let (estimate, mut is_useful) = (Estimate::of(own), false);
+            // `HAVING` may leave few of very many rows, and to store groups costs little beside making them.
+            let rows = if is_grouped(own) { 1.0 } else { estimate.rows() };
             for (_, column) in keys(join, side).filter(|_| estimate.share <= MAX_SHARE) {
                 replace_sources(other, column, &mut |input, _| {
-                    is_useful |= self.is_worth_filtering(input, estimate.rows());
+                    is_useful |= self.is_worth_filtering(input, rows);
                     None
                 })?;
             }
