@@ -117,6 +117,7 @@ fn the_prompt_edits_lines_and_goes_on_after_an_error() {
     terminal.answers("\x1b[200~SELECT\t2 + 2 AS n;\nSELECT 2 + 3 AS n;\x1b[201~\r", &["4", "5"]);
     terminal.answers(&format!("SELECT 'never closed\rand dropped{CTRL_C}"), &[]);
     terminal.answers("SELECT 3 + 3 AS n;\r", &["6"]);
+    assert!(terminal.enter("help\r").iter().any(|line| line.starts_with("SHOW TABLES;")));
     terminal.answers("SELECT missing;\r", &[]);
     terminal.process.send(CTRL_D);
     terminal.end().success();

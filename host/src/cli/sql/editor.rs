@@ -23,7 +23,7 @@ use rustyline::{Behavior, CompletionType, Config};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::completion;
-use super::script::is_exit;
+use super::script::{is_exit, is_help};
 use crate::cli::connection::default_state_dir;
 use crate::cli::outcome::say;
 
@@ -167,7 +167,7 @@ impl Validator for Helper {
         while let Some(end) = end_of_statement(rest) {
             rest = &rest[end..];
         }
-        Ok(if is_blank(rest) || is_exit(rest) {
+        Ok(if is_blank(rest) || is_exit(rest) || is_help(rest) {
             ValidationResult::Valid(None)
         } else {
             ValidationResult::Incomplete

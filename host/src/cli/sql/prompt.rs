@@ -7,9 +7,15 @@ use nmhost_client::Console;
 use nmhost_protocol::session::{MAX_STATEMENT_BYTES, statements};
 
 use super::editor::{Editor, Typed};
-use super::script::{is_exit, too_long};
+use super::script::{is_exit, is_help, too_long};
 use super::session::Session;
 use crate::cli::signals::CtrlC;
+
+const HELP: &str = "type Spark SQL, and end each statement with a semicolon:
+  SELECT * FROM 'sales.csv' LIMIT 10;    reads a file, a folder or a glob
+  DESCRIBE SELECT * FROM 'sales.csv';    lists its columns
+  SHOW TABLES; SHOW FUNCTIONS;           list what there is
+Tab completes a name, Ctrl-C cancels a statement, and `exit` or Ctrl-D ends the session";
 
 pub async fn run(mut session: Session<'_>, console: &Console, ctrl_c: &CtrlC) -> Result<()> {
     let mut editor = Editor::start(console)?;
@@ -19,6 +25,11 @@ pub async fn run(mut session: Session<'_>, console: &Console, ctrl_c: &CtrlC) ->
         for (statement, line) in statements(&entry) {
             if is_exit(statement) {
                 break 'entries;
+            }
+            if is_help(statement) {
+                console.say(HELP);
+                console.flush().await?;
+                continue;
             }
             if statement.len() > MAX_STATEMENT_BYTES {
                 console.complain(&format!("the statement {}", too_long()));

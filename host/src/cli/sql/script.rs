@@ -38,8 +38,16 @@ impl Statement {
 }
 
 pub fn is_exit(statement: &str) -> bool {
+    is_one_of(statement, &["exit", "quit"])
+}
+
+pub fn is_help(statement: &str) -> bool {
+    is_one_of(statement, &["help", "?", "\\?", ".help"])
+}
+
+fn is_one_of(statement: &str, words: &[&str]) -> bool {
     let code = without_leading_comments(statement).trim_end_matches(';').trim_end();
-    ["exit", "quit"].iter().any(|word| code.eq_ignore_ascii_case(word))
+    words.iter().any(|word| code.eq_ignore_ascii_case(word))
 }
 
 pub fn too_long() -> String {
