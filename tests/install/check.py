@@ -2,7 +2,7 @@
 """Installs nmhost outside the checkout, and follows the docs with it. Name some checks, or none for all.
 
 tarball      follows docs/guide/first-job.md with the tarball of `make dist`
-git          the same after `cargo install` of this checkout's last commit. CARGO_INSTALL_FLAGS are added
+git          the same and a query, after `cargo install` of the last commit. CARGO_INSTALL_FLAGS are added
 sql          runs a query with the tarball, and builds a crate from `nmhost new --sql`
 hosts        follows docs/operations/operating.md in network namespaces, with the Debian package
 kubernetes   gives the manifests to kube-apiserver, and runs their pods' commands
@@ -61,6 +61,12 @@ def first_job(scratch: Path, cleanup: ExitStack) -> None:
         follow(steps, lambda _: [shell])
 
 
+def first_query(scratch: Path, shell: Shell) -> None:
+    (scratch / "sales.csv").write_text("town,price\nUlm,2\nRye,5\nUlm,1\n")
+    query = "SELECT town, sum(price) AS total FROM 'sales.csv' GROUP BY town"
+    shell.run(f'nmhost sql --format csv -e "{query}"', ["town,total", "Ulm,3", "Rye,5"])
+
+
 def check_tarball(scratch: Path, cleanup: ExitStack) -> None:
     unpack(scratch)
     first_job(scratch, cleanup)
@@ -73,14 +79,13 @@ def check_git(scratch: Path, cleanup: ExitStack) -> None:
     subprocess.run([*install, "--root", str(scratch), *flags], cwd=scratch, check=True)
     shutil.rmtree(scratch / "repository")
     first_job(scratch, cleanup)
+    first_query(scratch, newcomers_shell(scratch, cleanup))
 
 
 def check_sql(scratch: Path, cleanup: ExitStack) -> None:
     unpack(scratch)
     shell = newcomers_shell(scratch, cleanup)
-    (scratch / "sales.csv").write_text("town,price\nUlm,2\nRye,5\nUlm,1\n")
-    query = "SELECT town, sum(price) AS total FROM 'sales.csv' GROUP BY town"
-    shell.run(f'nmhost sql --format csv -e "{query}"', ["town,total", "Ulm,3", "Rye,5"])
+    first_query(scratch, shell)
     compiled = [file for file in scratch.glob("cache/**/*") if file.stat().st_size > 1 << 20]
     assert not compiled, f"the package's code was not used: {compiled}"
     shell.run("nmhost new --sql report && cd report")
