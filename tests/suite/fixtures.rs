@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nmhost_cluster::{Client, Cluster};
+use nmhost_cluster::{Client, Cluster, Output};
 use serde_json::{Map, Value};
 
 use crate::support::etcd::Etcd;
@@ -232,18 +232,24 @@ fn an_earlier_releases_copy_of_the_sdk_is_updated_and_a_later_ones_refused() {
     }
 }
 
+/// Puts a fixture in `out`, and a copy of a later version in `later`. Gives what saves to either.
+fn upload(s3: &S3Server, fixture: &Path, folder: &Cluster) -> impl Fn(&str) -> Output {
+    for file in files_under(fixture) {
+        let (name, content) =
+            (file.strip_prefix(fixture).unwrap().display(), fs::read_to_string(&file).unwrap());
+        s3.put(&format!("later/{name}"), content.replace("\"version\":", "\"version\":9"));
+        s3.put(&format!("out/{name}"), content);
+    }
+    let options = format!("{CREDENTIALS} --env AWS_ENDPOINT_URL={}", s3.endpoint);
+    move |to| folder.outsider().job(&options, &format!("save s3://data/{to} 1 1 well")).run()
+}
+
 #[test]
 fn an_earlier_releases_dead_publisher_is_undone_and_a_later_ones_left_alone() {
     for publishing in every("publishing") {
         let Some(s3) = S3Server::start() else { return };
         let folder = nmhost().empty_cluster();
-        let options = format!("{CREDENTIALS} --env AWS_ENDPOINT_URL={}", s3.endpoint);
-        let save = |to: &str| folder.outsider().job(&options, &format!("save s3://data/{to} 1 1 well")).run();
-        for file in files_under(&publishing) {
-            let (name, content) = (file.file_name().unwrap().display(), fs::read_to_string(&file).unwrap());
-            s3.put(&format!("later/{name}"), content.replace("\"version\":", "\"version\":9"));
-            s3.put(&format!("out/{name}"), content);
-        }
+        let save = upload(&s3, &publishing, &folder);
         let names = s3.names("later");
         save("later").exits_with(1).says(&["_publishing-", "nmhost"]);
         assert_eq!(s3.names("later"), names);
@@ -260,14 +266,7 @@ fn an_earlier_releases_unfinished_commit_is_undone_and_a_later_ones_left_alone()
     for committing in every("committing") {
         let Some(s3) = S3Server::start() else { return };
         let folder = nmhost().empty_cluster();
-        let options = format!("{CREDENTIALS} --env AWS_ENDPOINT_URL={}", s3.endpoint);
-        let save = |to: &str| folder.outsider().job(&options, &format!("save s3://data/{to} 1 1 well")).run();
-        for file in files_under(&committing) {
-            let name = file.strip_prefix(&committing).unwrap().display();
-            let content = fs::read_to_string(&file).unwrap();
-            s3.put(&format!("later/{name}"), content.replace("\"version\":", "\"version\":9"));
-            s3.put(&format!("out/{name}"), content);
-        }
+        let save = upload(&s3, &committing, &folder);
         let names = || ["later", "later/.nmhost-commits"].map(|folder| s3.names(folder));
         let before = names();
         save("later").exits_with(1).says(&["written by a later nmhost"]);

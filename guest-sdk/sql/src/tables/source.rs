@@ -190,11 +190,12 @@ impl Source {
         {
             input = input.encoding(name);
         }
-        if self.format == Format::Csv {
-            input = input.separator(self.mark("sep", ',')?.unwrap_or(',')).quote(self.mark("quote", '"')?);
-            input = self.mark("escape", '\\')?.into_iter().fold(input, Input::escape);
-        } else if self.option("sep").is_some() {
+        if self.format == Format::Csv || self.option("sep").is_some() {
             input = input.separator(self.mark("sep", ',')?.unwrap_or(','));
+        }
+        if self.format == Format::Csv {
+            input = input.quote(self.mark("quote", '"')?);
+            input = self.mark("escape", '\\')?.into_iter().fold(input, Input::escape);
         }
         Ok(input)
     }
