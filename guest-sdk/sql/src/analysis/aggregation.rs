@@ -8,6 +8,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, Expr as Sql, GroupByExpr, GroupByWithModifier};
 
+use super::expression::members;
 use super::scope::{Scope, is_aggregate, is_windowed};
 use super::subqueries::without_subqueries;
 use super::{Attribute, Relation};
@@ -113,10 +114,9 @@ impl Grouping {
     }
 
     fn indexes(&mut self, scope: &Scope, exprs: &[Sql]) -> Result<Vec<usize>> {
-        let exprs = exprs.iter().flat_map(|expr| {
-            if let Sql::Tuple(inner) = expr { &inner[..] } else { std::slice::from_ref(expr) }
-        });
         exprs
+            .iter()
+            .flat_map(members)
             .map(|expr| {
                 self.add(by_position(scope, expr, "GROUP BY")?)
                     .map_err(|error| error.at(ast::Spanned::span(expr)))
@@ -164,7 +164,7 @@ impl Grouping {
                 (_, Expr::AggregateFunction(call)) if call.func.name() == "grouping" => {
                     self.bits(&call.params.args)?
                 }
-                (_, Expr::AggregateFunction(_)) => ident(name_of(&mut aggregates, expr, "aggregate")),
+                (_, Expr::AggregateFunction(_)) => ident(name_of(&mut aggregates, expr)),
                 (_, Expr::Column(column)) => {
                     let name = input
                         .columns
@@ -251,10 +251,10 @@ pub fn by_position(scope: &Scope, expr: &Sql, clause: &str) -> Result<Typed> {
     }
 }
 
-/// The name of an expression's column, which equal expressions share.
-fn name_of(known: &mut Vec<(Expr, String)>, expr: Expr, kind: &str) -> String {
+/// The name of an aggregate's or a window's column, which equal expressions share.
+fn name_of(known: &mut Vec<(Expr, String)>, expr: Expr) -> String {
     let index = known.iter().position(|(other, _)| *other == expr).unwrap_or_else(|| {
-        let kind = if let Expr::AggregateFunction(call) = &expr { call.func.name() } else { kind };
+        let kind = if let Expr::AggregateFunction(call) = &expr { call.func.name() } else { "window" };
         let id = Attribute::new(kind, DataType::Null).id;
         known.push((expr, id));
         known.len() - 1
@@ -267,7 +267,7 @@ pub fn apply_windows(mut plan: LogicalPlan, exprs: &mut [&mut Expr]) -> Result<L
     let mut windows = Vec::new();
     for expr in exprs {
         let rewrite = |expr| match expr {
-            Expr::WindowFunction(_) => Ok(Transformed::yes(ident(name_of(&mut windows, expr, "window")))),
+            Expr::WindowFunction(_) => Ok(Transformed::yes(ident(name_of(&mut windows, expr)))),
             other => Ok(Transformed::no(other)),
         };
         **expr = std::mem::take(*expr).transform_down(rewrite)?.data;

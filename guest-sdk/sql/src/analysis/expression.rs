@@ -208,18 +208,13 @@ impl Scope<'_> {
             return self.chain(whole, operator);
         }
         let (binder, left, right) = (self.binder(), self.resolve(left)?, self.resolve(right)?);
-        let comparisons = [
-            (Eq, Operator::Eq),
-            (NotEq, Operator::NotEq),
-            (Lt, Operator::Lt),
-            (LtEq, Operator::LtEq),
-            (Gt, Operator::Gt),
-            (GtEq, Operator::GtEq),
-        ];
-        if let Some((_, comparison)) = comparisons.iter().find(|(known, _)| known == operator) {
-            return binder.compare(*comparison, left, right);
-        }
         match operator {
+            Eq => binder.compare(Operator::Eq, left, right),
+            NotEq => binder.compare(Operator::NotEq, left, right),
+            Lt => binder.compare(Operator::Lt, left, right),
+            LtEq => binder.compare(Operator::LtEq, left, right),
+            Gt => binder.compare(Operator::Gt, left, right),
+            GtEq => binder.compare(Operator::GtEq, left, right),
             Spaceship => binder.compare(Operator::IsNotDistinctFrom, left, right),
             Plus => binder.arithmetic(Arithmetic::Add, left, right),
             Minus => binder.arithmetic(Arithmetic::Subtract, left, right),
@@ -294,16 +289,10 @@ impl Scope<'_> {
         };
         let (positive, is_negated) = match expr {
             Sql::IsNull(operand) | Sql::IsUnknown(operand) => {
-                let operand = self.resolve(operand)?;
-                (Typed::boolean(operand.expr.is_null()).named(format!("({} IS NULL)", operand.name)), false)
+                (binder.call("isnull", [self.resolve(operand)?])?, false)
             }
             Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => {
-                let operand = self.resolve(operand)?;
-                (
-                    Typed::boolean(operand.expr.is_not_null())
-                        .named(format!("({} IS NOT NULL)", operand.name)),
-                    false,
-                )
+                (binder.call("isnotnull", [self.resolve(operand)?])?, false)
             }
             Sql::IsTrue(operand) | Sql::IsNotTrue(operand) => {
                 (is(operand, true)?, matches!(expr, Sql::IsNotTrue(_)))
@@ -407,6 +396,11 @@ pub fn column_name(expr: &Sql) -> Option<String> {
         Sql::Nested(inner) => column_name(inner),
         _ => None,
     }
+}
+
+/// The parts of `(a, b)`, or else the expression itself.
+pub fn members(expr: &Sql) -> &[Sql] {
+    if let Sql::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
 }
 
 fn too_complex() -> crate::Error {

@@ -52,15 +52,14 @@ pub fn value(binder: &Binder, value: &Value) -> Result<Typed> {
 /// It may have a sign, and a suffix for its type.
 pub fn number(binder: &Binder, spelled: &str) -> Result<Typed> {
     let digits = spelled.trim_end_matches(char::is_alphabetic);
-    let finite = |number: f64| number.is_finite();
     let value: Option<ScalarValue> = match &spelled[digits.len()..] {
         "Y" => digits.parse::<i8>().ok().map(Into::into),
         "S" => digits.parse::<i16>().ok().map(Into::into),
         "L" => digits.parse::<i64>().ok().map(Into::into),
-        "F" => digits.parse::<f32>().ok().filter(|number| finite((*number).into())).map(Into::into),
+        "F" => digits.parse::<f32>().ok().filter(|it| it.is_finite()).map(Into::into),
         "BD" => decimal(digits),
         suffix if suffix == "D" || digits.contains(['e', 'E']) => {
-            digits.parse().ok().filter(|it| finite(*it)).map(Into::into)
+            digits.parse::<f64>().ok().filter(|it| it.is_finite()).map(Into::into)
         }
         _ => (digits.parse::<i32>().ok().map(Into::into))
             .or_else(|| digits.parse::<i64>().ok().map(Into::into))

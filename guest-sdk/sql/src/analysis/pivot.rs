@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::sql::sqlparser::ast::{Expr as Sql, ExprWithAlias, Ident, PivotValueSource};
 
 use super::aggregation::Grouping;
+use super::expression::{column_name, members};
 use super::generators::Generator;
 use super::scope::{Scope, is_aggregate};
 use super::{Analyzer, Relation};
@@ -160,16 +161,7 @@ impl Analyzer<'_> {
 
 impl Scope<'_> {
     pub fn aliased(&self, item: &ExprWithAlias) -> Result<Typed> {
-        let name = item
-            .alias
-            .as_ref()
-            .map(|alias| alias.value.clone())
-            .or_else(|| super::expression::column_name(&item.expr));
+        let name = item.alias.as_ref().map(|alias| alias.value.clone()).or_else(|| column_name(&item.expr));
         self.resolve(&item.expr).map(|value| name.into_iter().fold(value, Typed::named))
     }
-}
-
-/// The parts of `(a, b)`, or else the expression itself.
-fn members(expr: &Sql) -> &[Sql] {
-    if let Sql::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
 }

@@ -91,7 +91,7 @@ fn can_cast(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-/// Whether `INSERT` may put a value in a column of another type.
+/// Whether `INSERT` may put a value in a column of another type. Implicit casts allow the same.
 pub fn can_store(from: &DataType, to: &DataType) -> bool {
     (from.is_numeric() && to.is_numeric())
         || (*to == STRING && !from.is_nested())
@@ -174,8 +174,8 @@ pub fn cast_array(array: &ArrayRef, to: &DataType, mode: CastMode, zone: Zone) -
         let row = (0..array.len())
             .find(|row| array.is_valid(*row) && converted.is_null(*row))
             .expect("one is null");
-        let (mut value, from, to) = (String::new(), types::upper(array.data_type()), types::upper(to));
-        format::value(array, row, zone, &mut value);
+        let (from, to) = (types::upper(array.data_type()), types::upper(to));
+        let value = format::to_string(array, row, zone);
         let (value, remedy) = (excerpt(&value, 200), "correct it, or use try_cast to get NULL");
         match array.data_type() {
             Utf8View => bail!("CAST_INVALID_INPUT", "the text '{value}' is not a valid {to}; {remedy}"),

@@ -81,7 +81,7 @@ impl Binder {
         right: Typed,
     ) -> Result<Typed> {
         use Arithmetic::*;
-        let (zone, label) = (self.zone, format!("{}_time", operator.label(false)));
+        let label = format!("{}_time", operator.label(false));
         let (left_type, right_type) = (left.data_type.clone(), right.data_type.clone());
         let sign = if operator == Subtract { -1 } else { 1 };
         let wide_sign = i64::from(sign);
@@ -131,7 +131,7 @@ impl Binder {
                 self.rows("as_local", [moved], |time: Instant| Local(time.0))
             }
             (Add | Subtract, time, interval) if is_datetime(time) && is_interval(interval) => {
-                Self { zone, ..*self }.move_time(&label, left, right, sign)
+                self.move_time(&label, left, right, sign)
             }
             (Add | Subtract, a, b) if *a == YEAR_MONTH && *b == YEAR_MONTH => {
                 self.rows(&label, [left, right], move |a: Months, b: Months| {

@@ -135,7 +135,7 @@ pub fn kernel(operator: Arithmetic, (p1, s1): Digits, (p2, s2): Digits, nulls_er
             Add if always_fits => aligned.map(|(a, b)| a.wrapping_add(b)).collect(),
             Subtract if always_fits => aligned.map(|(a, b)| a.wrapping_sub(b)).collect(),
             Multiply if always_fits => pairs.map(|(a, b)| multiply(*a, *b)).collect(),
-            // No decimal has this value.
+            // `i128::MIN` marks a failure, since no decimal has that value.
             _ => pairs
                 .map(|(a, b)| {
                     exact(*a, *b).filter(|it| it.unsigned_abs() < limit as u128).unwrap_or(i128::MIN)

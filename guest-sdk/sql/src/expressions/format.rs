@@ -14,6 +14,13 @@ pub fn value(array: &dyn Array, row: usize, zone: Zone, into: &mut String) {
     styled(array, row, zone, false, into)
 }
 
+/// [`value`] as a new text.
+pub fn to_string(array: &dyn Array, row: usize, zone: Zone) -> String {
+    let mut text = String::new();
+    value(array, row, zone, &mut text);
+    text
+}
+
 /// A value as PySpark's `show` has it, with `NULL` in capitals and bytes in hexadecimal.
 pub fn shown(array: &dyn Array, row: usize, zone: Zone) -> String {
     let mut text = String::new();
@@ -116,11 +123,6 @@ pub fn json(array: &dyn Array, row: usize, zone: Zone, keeps_nulls: bool, into: 
     }
     let inner = |array: &dyn Array, row, into: &mut String| json(array, row, zone, keeps_nulls, into);
     let separate = |into: &mut String| into.push_str(if into.ends_with(['[', '{']) { "" } else { "," });
-    let text_of = |array: &dyn Array, row| {
-        let mut text = String::new();
-        value(array, row, zone, &mut text);
-        text
-    };
     match array.data_type() {
         DataType::List(_) => {
             into.push('[');
@@ -134,7 +136,7 @@ pub fn json(array: &dyn Array, row: usize, zone: Zone, keeps_nulls: bool, into: 
             into.push('{');
             for entry in items(array.as_map().value_offsets(), row) {
                 separate(into);
-                json_text(&text_of(array.as_map().keys(), entry), into);
+                json_text(&to_string(array.as_map().keys(), entry, zone), into);
                 into.push(':');
                 inner(array.as_map().values(), entry, into);
             }
@@ -165,7 +167,7 @@ pub fn json(array: &dyn Array, row: usize, zone: Zone, keeps_nulls: bool, into: 
             iso_time(array, row, zone, into);
             into.push('"');
         }
-        other => match text_of(array, row) {
+        other => match to_string(array, row, zone) {
             text if *other == DataType::Boolean || (other.is_numeric() && !text.ends_with(['N', 'y'])) => {
                 into.push_str(&text)
             }
@@ -249,11 +251,11 @@ pub fn float<F: LowerExp + std::fmt::Debug + Copy + Into<f64>>(number: F, into: 
 }
 
 pub fn decimal(digits: i128, scale: i8, into: &mut String) {
-    let (scale, start) = (scale.max(0) as usize, into.len());
+    let scale = scale.max(0) as usize;
     into.push_str(if digits < 0 { "-" } else { "" });
     display(format_args!("{:01$}", digits.unsigned_abs(), scale + 1), into);
     if scale > 0 {
-        into.insert(start.max(into.len() - scale), '.');
+        into.insert(into.len() - scale, '.');
     }
 }
 

@@ -17,7 +17,7 @@ use crate::error::{Result, bail, excerpt};
 use crate::types::{self, entry_types};
 
 /// The most items that a function makes for one batch of rows.
-pub const MAX_ITEMS: usize = 16_000_000;
+const MAX_ITEMS: usize = 16_000_000;
 
 /// Which of several arrays an item is in, and where.
 pub type Place = (usize, usize);
@@ -197,8 +197,7 @@ pub fn maps(keys: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
     for mut own in (0..keys.len()).filter_map(|row| span(&keys, row)) {
         seen.clear();
         if let Some(twice) = own.find(|key| !seen.insert(bytes.row(*key))) {
-            let mut key = String::new();
-            format::value(all_keys, twice, Zone::UTC, &mut key);
+            let key = format::to_string(all_keys, twice, Zone::UTC);
             bail!("DUPLICATED_MAP_KEY", "a map has the key {} twice; remove one", excerpt(&key, 200));
         }
     }

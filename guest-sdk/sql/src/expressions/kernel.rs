@@ -22,8 +22,8 @@ use crate::types;
 
 type Run = dyn Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync;
 
-/// A function of whole arrays. Two with the same name and type are taken to be the same, so the name must hold whatever
-/// the function has captured, besides the session's time zone.
+/// A function of whole arrays. Two with the same name, type and body are taken to be the same, so the name must
+/// hold whatever the function has captured, besides the session's time zone.
 #[derive(Clone)]
 pub struct Kernel {
     name: String,

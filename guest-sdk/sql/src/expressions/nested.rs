@@ -10,10 +10,11 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 
 use super::format::items;
+use super::items::map_types;
 use super::kernel::{Kernel, Nulls};
 use super::{Binder, Typed};
 use crate::error::{Result, bail, error, suggestion};
-use crate::types::{self, entry_types, same_name};
+use crate::types::{self, same_name};
 
 impl Binder {
     /// A struct whose fields have the values' names.
@@ -124,10 +125,7 @@ impl Binder {
 
     /// The array of a map's keys, for 0, or of its values, for 1.
     pub fn map_part(&self, map: Typed, part: usize) -> Result<Typed> {
-        let DataType::Map(entries, _) = &map.data_type else {
-            return Err(map.mismatch("this function", "a map"));
-        };
-        let element = [entry_types(entries).0, entry_types(entries).1][part].clone();
+        let element = <[_; 2]>::from(map_types("this function", &map)?)[part].clone();
         let run = move |args: &[ArrayRef]| {
             let maps = args[0].as_map();
             lists(maps.offsets().clone(), maps.entries().column(part).clone(), maps.nulls().cloned())
@@ -150,8 +148,7 @@ impl Binder {
 
     /// The value for a key, or null.
     pub fn map_value(&self, map: Typed, key: Typed) -> Result<Typed> {
-        let DataType::Map(entries, _) = &map.data_type else { return Err(map.mismatch("a lookup", "a map")) };
-        let (key_type, value_type) = entry_types(entries);
+        let (key_type, value_type) = map_types("a lookup", &map)?;
         let run = |args: &[ArrayRef]| {
             let (maps, wanted) = (args[0].as_map(), &args[1]);
             let compare = make_comparator(maps.keys(), wanted, Default::default())?;
@@ -161,8 +158,8 @@ impl Binder {
             });
             Ok(take(maps.values(), &UInt32Array::from_iter(places), None)?)
         };
-        let key = self.implicit("a lookup", key, key_type)?;
-        Ok(Kernel::new("map_value", value_type.clone(), run).infallible().call([map.clone(), key]))
+        let key = self.implicit("a lookup", key, &key_type)?;
+        Ok(Kernel::new("map_value", value_type, run).infallible().call([map, key]))
     }
 }
 

@@ -162,7 +162,7 @@ impl AggregateCall<'_> {
         Ok(Typed::new(expr, data_type))
     }
 
-    pub fn of_comparable(&self, function: Arc<AggregateUDF>) -> Result<Typed> {
+    fn of_comparable(&self, function: Arc<AggregateUDF>) -> Result<Typed> {
         self.binder.canonical(self.library(function, self.binder.comparable(self.name, self.args.clone())?)?)
     }
 

@@ -7,7 +7,7 @@ use datafusion::functions_aggregate as library;
 use super::{AggregateCall, count};
 use crate::error::{Result, bail, refuse};
 use crate::expressions::kernel::Kernel;
-use crate::expressions::{Arithmetic, CastMode, Typed, decimal};
+use crate::expressions::{Arithmetic, CastMode, Typed};
 use crate::types::{self, MAX_PRECISION};
 
 fn number(call: &AggregateCall) -> Result<Typed> {
@@ -55,9 +55,7 @@ pub fn sum(call: AggregateCall, mode: CastMode) -> Result<Typed> {
 
 pub fn average(call: AggregateCall, mode: CastMode) -> Result<Typed> {
     let (binder, value) = (call.binder, number(&call)?);
-    let Some((precision, scale)) =
-        decimal::of_type(&value.data_type).filter(|_| !value.data_type.is_integer())
-    else {
+    let Decimal128(precision, scale) = value.data_type else {
         return call.of_doubles(library::average::avg_udaf());
     };
     // The sum is null if the count is zero.

@@ -107,7 +107,6 @@ pub fn mode(mut call: AggregateCall) -> Result<Typed> {
 }
 
 /// The shares of the rows that percentiles are asked for.
-#[derive(Debug)]
 struct Shares {
     each: Vec<f64>,
     is_array: bool,

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Int32Type};
 use datafusion::logical_expr::Expr;
 
 use super::{Call, Scalar};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::expressions::items::*;
 use crate::expressions::kernel::{Kernel, Nulls};
 use crate::expressions::nested::with_items;
@@ -65,6 +65,10 @@ fn index(binder: &Binder, function: &str, given: Typed) -> Result<Typed> {
         }
         _ => Err(given.mismatch(function, "an INT for its index")),
     }
+}
+
+fn index_of_zero() -> Error {
+    error!("INVALID_INDEX_OF_ZERO", "the index 0 is not valid; the first item is 1, and the last is -1")
 }
 
 /// A function whose result has the type of the array that is its first argument.
@@ -130,10 +134,7 @@ fn element_at(Call { binder, name, mut args }: Call) -> Result<Typed> {
     fn place(index: i32, length: usize) -> Result<Option<usize>> {
         let distance = index.unsigned_abs() as usize;
         if index == 0 {
-            bail!(
-                "INVALID_INDEX_OF_ZERO",
-                "the index 0 is not valid; the first item is 1, and the last is -1"
-            );
+            return Err(index_of_zero());
         }
         Ok((distance <= length).then(|| if index > 0 { distance - 1 } else { length - distance }))
     }
@@ -206,10 +207,7 @@ fn insert(call: Call, position: Typed) -> Result<Typed> {
                 return Ok(false);
             };
             if position == 0 {
-                bail!(
-                    "INVALID_INDEX_OF_ZERO",
-                    "the index 0 is not valid; the first item is 1, and the last is -1"
-                );
+                return Err(index_of_zero());
             }
             let passed = (position.unsigned_abs() - 1) as usize;
             check_count(passed)?;

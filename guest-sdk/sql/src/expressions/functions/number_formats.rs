@@ -255,11 +255,7 @@ impl<'p> Conversion<'p> {
         Ok(match (self.letter.to_ascii_lowercase(), number(array, row)) {
             ('b', _) => cut(&(!is_null && array.as_boolean_opt().is_none_or(|it| it.value(row))).to_string()),
             _ if is_null => cut("null"),
-            ('s', _) => {
-                let mut text = String::new();
-                format::value(array, row, Zone::UTC, &mut text);
-                cut(&text)
-            }
+            ('s', _) => cut(&format::to_string(array, row, Zone::UTC)),
             ('d', Some(Number::Exact(number, _))) if is_whole => {
                 self.signed(number < 0, group(&number.abs().to_string()))
             }

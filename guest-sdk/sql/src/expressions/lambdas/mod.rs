@@ -31,7 +31,7 @@ pub struct Lambda {
 pub struct LambdaCall<'b> {
     pub binder: &'b Binder,
     pub name: &'b str,
-    /// The arguments before the first lambda.
+    /// The arguments that are not lambdas.
     pub args: Vec<Typed>,
     /// How many parameters each lambda names.
     pub arities: Vec<usize>,
