@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail, error};
 use crate::syntax::{self, Options};
-use crate::tables::{Format, Source, WorkingDirectory};
+use crate::tables::{Format, Source, WorkingDirectory, is_glob};
 use crate::types;
 
 pub const DEFAULT_DATABASE: &str = "default";
@@ -169,7 +169,7 @@ impl Catalog {
         Ok(Source {
             columns: Some(columns.collect::<Result<_>>()?),
             partition_by: Some(table.partition_by.clone()),
-            is_table: location.is_none_or(|it| !it.contains(['*', '?', '[', '{'])),
+            is_table: location.is_none_or(|it| !is_glob(it)),
             ..Source::new(Format::named(&table.format)?, &path, options)?
         })
     }
@@ -264,11 +264,10 @@ fn stored(file: &FileInfo) -> Result<Stored> {
             "{} is not an entry of the catalog ({why}); restore it, or delete its folder", file.path
         )
     };
-    let bytes = if file.bytes > MAX_ENTRY_BYTES {
+    if file.bytes > MAX_ENTRY_BYTES {
         return Err(damaged(&"it is too large"));
-    } else {
-        engine::read_file(file)?
-    };
+    }
+    let bytes = engine::read_file(file)?;
     let Versioned { version } = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
     if version > VERSION {
         bail!(

@@ -111,7 +111,7 @@ impl Error {
     }
 
     /// The line and the column in the statement, both from 1, and how many characters are at fault.
-    pub fn place(&self) -> Option<(u64, u64, u64)> {
+    pub(crate) fn place(&self) -> Option<(u64, u64, u64)> {
         let Span { start, end } = self.0.span?;
         let width = if end.line == start.line { end.column.saturating_sub(start.column) } else { 1 };
         Some((start.line, start.column, width.max(1)))

@@ -366,7 +366,7 @@ fn time_of<'j>(value: &'j Json) -> Option<Cow<'j, str>> {
 }
 
 /// A text without its quotes, and any other value as JSON.
-pub fn text_of<'j>(value: &'j Json) -> Cow<'j, str> {
+fn text_of<'j>(value: &'j Json) -> Cow<'j, str> {
     match &value.kind {
         Kind::Text(text) => Cow::Borrowed(text),
         Kind::Array(_) | Kind::Object(_) => {

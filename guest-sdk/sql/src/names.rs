@@ -10,13 +10,13 @@ use crate::error::{Error, Result, bail, error, refuse, suggestion};
 use crate::expressions::{Zone, tell_kernels_apart};
 use crate::session::SparkSession;
 use crate::syntax::{self, Options};
-use crate::tables::{FileTable, Format, InputTable, Source};
+use crate::tables::{Format, InputTable, Source};
 
 const MAX_VIEW_DEPTH: usize = 32;
 pub const CATALOG: &str = "spark_catalog";
 /// The database of the views that last as long as the application, which here has one session.
 pub const GLOBAL_VIEWS: &str = "global_temp";
-/// Spark reads these as formats before a path too.
+/// The formats that Spark takes before a path, as in ``csv.`data` ``. Those that are not supported are refused by name.
 const FORMATS: [&str; 9] = ["parquet", "csv", "json", "text", "orc", "avro", "delta", "xml", "binaryfile"];
 
 #[derive(Clone)]
@@ -35,6 +35,7 @@ pub enum CacheKey {
 }
 
 /// What a name refers to.
+#[derive(Clone)]
 pub enum Named {
     Path(Source),
     Temporary(String, TemporaryView),
@@ -107,6 +108,21 @@ impl SparkSession {
 
     pub(crate) fn require(&self, analyzer: &Analyzer, parts: &[Ident]) -> Result<Named> {
         self.find(analyzer, parts)?.ok_or_else(|| self.not_found(analyzer, parts))
+    }
+
+    /// For a statement that may have `IF EXISTS`.
+    pub(crate) fn find_or_require(
+        &self,
+        analyzer: &Analyzer,
+        parts: &[Ident],
+        may_be_missing: bool,
+    ) -> Result<Option<Named>> {
+        if may_be_missing { self.find(analyzer, parts) } else { self.require(analyzer, parts).map(Some) }
+    }
+
+    /// The temporary views that are not global.
+    pub(crate) fn local_view_names(&self) -> Vec<String> {
+        self.0.views.borrow().keys().filter(|name| !name.contains('.')).cloned().collect()
     }
 
     fn not_found(&self, analyzer: &Analyzer, parts: &[Ident]) -> Error {
@@ -186,10 +202,7 @@ impl SparkSession {
 
     pub(crate) fn uncached(&self, analyzer: &Analyzer, named: Named) -> Result<Relation> {
         if let Some(source) = self.source(&named)? {
-            return Relation::scan(
-                source.format.name(),
-                Arc::new(FileTable::open(self.file_context(analyzer.binder), source)?),
-            );
+            return Relation::scan(source.format.name(), Arc::new(self.open_files(analyzer.binder, source)?));
         }
         let (name, View { query, columns, database, time_zone, working_directory }, is_temporary) =
             match named {

@@ -18,7 +18,7 @@ use crate::expressions::rows::RowFunction;
 use crate::expressions::{Binder, Typed};
 use crate::names::{CacheKey, TemporaryView};
 use crate::settings::Settings;
-use crate::tables::{FileContext, FileFacts};
+use crate::tables::{FileContext, FileFacts, FileTable, Source};
 use crate::{DataFrame, syntax};
 
 /// The event log's records are small, so it gets only so much of a statement's text and of its plan.
@@ -37,7 +37,7 @@ pub(crate) struct State {
     catalog: Catalog,
     pub settings: RefCell<Arc<Settings>>,
     pub database: RefCell<String>,
-    /// By their names in lower case.
+    /// The temporary ones, by their names in lower case. A global one's name is `global_temp.name`.
     pub views: RefCell<BTreeMap<String, TemporaryView>>,
     /// The tables that are to be cached, with their rows once those have been computed.
     pub caches: RefCell<BTreeMap<CacheKey, Option<Relation>>>,
@@ -149,8 +149,9 @@ impl SparkSession {
         Analyzer::new(self, Binder { zone: self.settings().zone, now }, self.0.database.borrow().clone())
     }
 
-    pub(crate) fn file_context(&self, binder: Binder) -> FileContext {
-        FileContext { sc: self.0.sc.clone(), sizing: self.sizing(), binder, facts: self.0.facts.clone() }
+    pub(crate) fn open_files(&self, binder: Binder, source: Source) -> Result<FileTable> {
+        let (sc, facts) = (self.0.sc.clone(), self.0.facts.clone());
+        FileTable::open(FileContext { sc, sizing: self.sizing(), binder, facts }, source)
     }
 
     /// Runs a statement or an action, with the records that give it a page in the UI. One within another is part of that.

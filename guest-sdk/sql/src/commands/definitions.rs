@@ -9,17 +9,17 @@ use crate::error::{Result, bail, error, refuse};
 use crate::names::{CacheKey, Named, TemporaryView, table_name};
 use crate::session::SparkSession;
 use crate::syntax::{self, Columns, IfExists, TableClauses};
-use crate::tables::{FileTable, Format, SaveMode, Source, Target, Tasks, WorkingDirectory};
+use crate::tables::{Format, SaveMode, Source, Target, Tasks, WorkingDirectory, is_glob};
 use crate::types::same_name;
 
 fn check_unique<'n>(names: impl Iterator<Item = &'n String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
-    names.into_iter().try_for_each(|name| match seen.insert(name.to_lowercase()) {
-        true => Ok(()),
-        false => {
-            Err(error!("COLUMN_ALREADY_EXISTS", "two columns are called `{name}`; give one another name"))
+    for name in names {
+        if !seen.insert(name.to_lowercase()) {
+            bail!("COLUMN_ALREADY_EXISTS", "two columns are called `{name}`; give one another name");
         }
-    })
+    }
+    Ok(())
 }
 
 /// Moves the partition columns to the end, as Spark does.
@@ -121,7 +121,7 @@ impl SparkSession {
         })?;
         let source = source_of(&clauses, path)?;
         // A mistake shows now, and not at the first query.
-        FileTable::open(self.file_context(self.analyzer().binder), source.clone())?;
+        self.open_files(self.analyzer().binder, source.clone())?;
         self.put_temporary_view(parts, if_exists, TemporaryView::Files(source))
     }
 
@@ -193,8 +193,8 @@ impl SparkSession {
             None => {
                 // A new managed table has no folders to learn partition columns from.
                 source.partition_by = source.partition_by.take().or(location.is_none().then(Vec::new));
-                source.is_table = source.columns.is_some() && !source.path.contains(['*', '?', '[', '{']);
-                let table = FileTable::open(self.file_context(self.analyzer().binder), source.clone())?;
+                source.is_table = source.columns.is_some() && !is_glob(&source.path);
+                let table = self.open_files(self.analyzer().binder, source.clone())?;
                 (table.columns.clone(), table.partition_columns().len())
             }
         };
@@ -222,12 +222,7 @@ impl SparkSession {
     }
 
     pub(super) fn drop_table(&self, parts: &[Ident], is_view: bool, may_be_missing: bool) -> Result<()> {
-        let analyzer = self.analyzer();
-        let Some(named) = (if may_be_missing {
-            self.find(&analyzer, parts)?
-        } else {
-            Some(self.require(&analyzer, parts)?)
-        }) else {
+        let Some(named) = self.find_or_require(&self.analyzer(), parts, may_be_missing)? else {
             return Ok(());
         };
         match &named {

@@ -1,7 +1,5 @@
 //! `INSERT` and `TRUNCATE`: which value goes in which column, and what is replaced.
 
-use std::collections::BTreeSet;
-
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator, ident};
 use datafusion::sql::sqlparser::ast::Ident;
@@ -14,7 +12,7 @@ use crate::names::Named;
 use crate::session::SparkSession;
 use crate::settings::is_dynamic;
 use crate::syntax::{Columns, Insert, Statement};
-use crate::tables::{FileTable, SaveMode, Source, Target, folder_name};
+use crate::tables::{FileTable, SaveMode, Source, Target, is_glob};
 use crate::types::{self, same_name};
 
 impl SparkSession {
@@ -87,12 +85,11 @@ impl SparkSession {
                 name[name.len() - 1].value
             )
         };
-        if source.format == crate::tables::Format::DetectedCsv
-            || (!source.is_table && source.path.contains(['*', '?', '[', '{']))
+        if source.format == crate::tables::Format::DetectedCsv || (!source.is_table && is_glob(&source.path))
         {
             refuse!("writing to a glob or a quoted path; use INSERT OVERWRITE DIRECTORY, or CREATE TABLE");
         }
-        Ok((source.clone(), FileTable::open(self.file_context(analyzer.binder), source)?))
+        Ok((source.clone(), self.open_files(analyzer.binder, source)?))
     }
 
     pub(crate) fn plan_insert(
@@ -163,14 +160,7 @@ impl SparkSession {
             // As in Spark, the mode matters only if some partition column has no constant.
             true if named.len() < keys.len() && self.overwrites_dynamically(&target.source)? => {}
             true if named.is_empty() => target.mode = SaveMode::OverwriteTable,
-            true => {
-                let (_, old) = table.files(&named)?;
-                let columns = Vec::from_iter(
-                    keys.iter().map(|(name, _)| name.clone()).zip(old.columns().iter().cloned()),
-                );
-                let folders = (0..old.num_rows()).map(|row| folder_name(&columns, row, binder.zone));
-                target.emptied = folders.collect::<Result<BTreeSet<_>>>()?.into_iter().collect();
-            }
+            true => target.emptied = table.folders(&named)?.into_iter().collect(),
         }
         Ok((target, rows.project(values.collect::<Result<_>>()?)?))
     }

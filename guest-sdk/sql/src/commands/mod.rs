@@ -102,11 +102,7 @@ impl SparkSession {
             Statement::Cache { name, is_lazy, query } => self.cache(&name, is_lazy, query)?,
             Statement::Uncache { name: None, .. } => self.0.caches.borrow_mut().clear(),
             Statement::Uncache { name: Some(name), may_be_missing } => {
-                let named = if may_be_missing {
-                    self.find(analyzer, &name)?
-                } else {
-                    Some(self.require(analyzer, &name)?)
-                };
+                let named = self.find_or_require(analyzer, &name, may_be_missing)?;
                 named.and_then(|named| self.0.caches.borrow_mut().remove(&named.cache_key()?));
             }
             Statement::Refresh(name) => self.require(analyzer, &name).map(|_| self.invalidate_caches())?,

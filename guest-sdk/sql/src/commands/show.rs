@@ -7,13 +7,11 @@ use datafusion::sql::sqlparser::ast::Ident;
 
 use super::{rows, texts};
 use crate::analysis::{GENERATORS, Relation};
-use crate::catalog::Entry;
-use crate::catalog::View;
+use crate::catalog::{Entry, View};
 use crate::error::{Result, bail};
 use crate::expressions::functions;
 use crate::names::Named;
 use crate::session::SparkSession;
-use crate::tables::{FileTable, folder_name};
 use crate::types::{self, STRING};
 
 /// `*` stands for any text, and `|` separates choices.
@@ -73,14 +71,7 @@ impl SparkSession {
             .tables(&database)?
             .into_iter()
             .filter(|(_, entry)| !only_views || matches!(entry, Entry::View(_)));
-        let temporary = Vec::from_iter(
-            self.0
-                .views
-                .borrow()
-                .keys()
-                .filter(|name| !name.contains('.'))
-                .map(|name| (String::new(), name.clone(), true)),
-        );
+        let temporary = self.local_view_names().into_iter().map(|name| (String::new(), name, true));
         let all = lasting
             .map(|(name, _)| (database.clone(), name, false))
             .chain(temporary)
@@ -99,37 +90,22 @@ impl SparkSession {
         )
     }
 
-    fn files_of(&self, named: &Named) -> Result<Option<FileTable>> {
-        self.source(named)?
-            .map(|source| FileTable::open(self.file_context(self.analyzer().binder), source))
-            .transpose()
-    }
-
     pub(super) fn show_partitions(&self, name: &[Ident]) -> Result<Relation> {
-        let Some(table) = self
-            .files_of(&self.require(&self.analyzer(), name)?)?
-            .filter(|table| !table.partition_columns().is_empty())
-        else {
+        let analyzer = self.analyzer();
+        let source = self.source(&self.require(&analyzer, name)?)?;
+        let table = source.map(|source| self.open_files(analyzer.binder, source)).transpose()?;
+        let Some(table) = table.filter(|table| !table.partition_columns().is_empty()) else {
             bail!("INVALID_PARTITION_OPERATION", "`{}` is not partitioned", name[name.len() - 1].value);
         };
-        let (_, values) = table.files(&[])?;
-        let columns = Vec::from_iter(
-            table
-                .partition_columns()
-                .iter()
-                .map(|(name, _)| name.clone())
-                .zip(values.columns().iter().cloned()),
-        );
-        let folders = (0..values.num_rows())
-            .map(|row| Ok(folder_name(&columns, row, self.settings().zone)?.trim_end_matches('/').into()));
-        texts("partition", folders.collect::<Result<BTreeSet<_>>>()?)
+        let folders = table.folders(&[])?.into_iter().map(|folder| folder.trim_end_matches('/').to_owned());
+        texts("partition", BTreeSet::from_iter(folders))
     }
 
     pub(super) fn describe(&self, name: &[Ident], is_extended: bool) -> Result<Relation> {
         let (analyzer, row) =
             (self.analyzer(), |cells: [&str; 3]| Vec::from_iter(cells.map(|cell| Some(cell.to_owned()))));
         let named = self.require(&analyzer, name)?;
-        let mut all = column_rows(&self.uncached(&analyzer, self.require(&analyzer, name)?)?);
+        let mut all = column_rows(&self.uncached(&analyzer, named.clone())?);
         if let Named::Lasting(_, Entry::Table(table)) = &named
             && !table.partition_by.is_empty()
         {

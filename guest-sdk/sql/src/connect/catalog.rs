@@ -158,10 +158,7 @@ fn all_tables(planner: &Planner, database: &Option<String>, pattern: &Option<Str
     spark.catalog().require_database(&database)?;
     let lasting =
         matching(spark.catalog().tables(&database)?.into_iter().map(|it| it.0).collect(), pattern.clone());
-    let temporary = matching(
-        spark.0.views.borrow().keys().filter(|name| !name.contains('.')).cloned().collect(),
-        pattern.clone(),
-    );
+    let temporary = matching(spark.local_view_names(), pattern.clone());
     let names = lasting
         .iter()
         .map(|name| vec![Ident::new(&database), Ident::new(name)])

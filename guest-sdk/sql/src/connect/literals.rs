@@ -11,7 +11,7 @@ use crate::error::{Result, refuse};
 use crate::expressions::{Binder, CastMode, Typed, format};
 use crate::{syntax, types};
 
-/// It is named as Spark writes it.
+/// A constant, with the name that Spark gives its column.
 pub fn value(binder: &Binder, literal: &Literal) -> Result<Typed> {
     let value = unnamed(binder, literal)?;
     let array = value.constant()?.unwrap_or(ScalarValue::Null).to_array()?;

@@ -1,4 +1,4 @@
-//! Spark's syntax, on sqlparser. It parses queries and expressions, and this adds what Spark spells differently.
+//! Spark's syntax. sqlparser parses queries and expressions, and this module adds what Spark spells differently.
 
 mod data_types;
 mod dialect;

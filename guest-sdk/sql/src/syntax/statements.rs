@@ -82,6 +82,7 @@ pub enum Statement {
         is_lazy: bool,
         query: Option<String>,
     },
+    /// Without a name it is `CLEAR CACHE`.
     Uncache {
         name: Option<Name>,
         may_be_missing: bool,
@@ -205,13 +206,7 @@ impl StatementParser<'_, '_> {
     }
 
     fn name(&mut self) -> Result<Name> {
-        Ok(self
-            .parser
-            .parse_object_name(false)?
-            .0
-            .iter()
-            .filter_map(|part| part.as_ident().cloned())
-            .collect())
+        Ok(crate::analysis::parts(&self.parser.parse_object_name(false)?))
     }
 
     fn in_brackets<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -442,14 +437,11 @@ impl StatementParser<'_, '_> {
         let pairs = self.in_brackets(|inner| {
             let key = inner.option_key()?.to_lowercase();
             let _ = inner.parser.consume_token(&Token::Eq);
-            match inner.parser.next_token() {
-                token if matches!(token.token, Token::Word(_) | Token::Number(..)) => {
-                    Ok((key, token.to_string()))
-                }
-                token => match token.token {
-                    Token::SingleQuotedString(text) => Ok((key, text)),
-                    _ => Ok(inner.parser.expected("an option's value", token)?),
-                },
+            let next = inner.parser.next_token();
+            match next.token {
+                Token::Word(_) | Token::Number(..) => Ok((key, next.to_string())),
+                Token::SingleQuotedString(text) => Ok((key, text)),
+                _ => Ok(inner.parser.expected("an option's value", next)?),
             }
         });
         Ok(pairs?.into_iter().collect())

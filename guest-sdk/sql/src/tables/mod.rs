@@ -24,12 +24,15 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 
 pub use self::inference::FileFacts;
-pub use self::partitions::folder_name;
 pub use self::source::{Format, Source};
 pub use self::table::{FileContext, FileTable};
 pub use self::working_directory::WorkingDirectory;
 pub use self::write::{SaveMode, Target, Tasks, append_csv_field};
 use crate::execution::{BATCH_ROWS, Batches, Input, Plan, Sizing, frames};
+
+pub fn is_glob(path: &str) -> bool {
+    path.contains(['*', '?', '[', '{'])
+}
 
 /// Every column may be null.
 pub fn schema_of<'c>(columns: impl IntoIterator<Item = (&'c str, &'c DataType)>) -> SchemaRef {

@@ -10,7 +10,7 @@ use nmhost_protocol::abi::FileInfo;
 use nmhost_protocol::table::{PartitionColumn, PartitionFilter, PartitionKey, partition_columns};
 
 use super::inference::Guess;
-use super::{Format, Source, schema_of};
+use super::{Format, Source, is_glob, schema_of};
 use crate::error::{Result, bail, error, excerpt};
 use crate::execution::frames;
 use crate::expressions::{CastMode, Zone, cast_array, format};
@@ -25,8 +25,7 @@ pub fn of_file(source: &Source, file: &FileInfo) -> Vec<PartitionColumn> {
         .find(|path| std::path::Path::new(&file.path).starts_with(path))
         .unwrap_or(&source.path);
     let base = source.option("basepath").map_or_else(|| own.clone(), nmhost_sdk::engine::absolute);
-    let is_literal =
-        |name: &&str| source.format != Format::DetectedCsv || !name.contains(['*', '?', '[', '{']);
+    let is_literal = |name: &&str| source.format != Format::DetectedCsv || !is_glob(name);
     let is_name = |name: &&str| !matches!(*name, "" | ".");
     let given = base.split('/').filter(is_name).take_while(is_literal).count();
     partition_columns(&Vec::from_iter(file.path.split('/').filter(is_name).skip(given)).join("/"))

@@ -1,6 +1,6 @@
 //! A table of files, as DataFusion scans it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -35,6 +35,7 @@ pub struct FileTable {
     pub source: Arc<Source>,
     /// The columns within the files, and then the partition columns.
     pub columns: Columns,
+    /// How many of the columns are within the files.
     pub stored: usize,
     /// A source with declared columns is not listed until the query's filters are known.
     files: Option<Vec<FileInfo>>,
@@ -59,7 +60,7 @@ pub struct FileTasks {
     pub open: Box<dyn Fn(usize) -> BatchesByFile + Send + Sync>,
 }
 
-type BatchesByFile = Box<dyn Iterator<Item = (String, Batches)>>;
+pub type BatchesByFile = Box<dyn Iterator<Item = (String, Batches)>>;
 
 impl FileTable {
     pub fn open(context: FileContext, source: Source) -> Result<Self> {
@@ -115,6 +116,16 @@ impl FileTable {
             }
         }
         Ok((files, values))
+    }
+
+    /// The partitions' folders that hold those files, each with its slash.
+    pub fn folders(&self, filters: &[Expr]) -> Result<BTreeSet<String>> {
+        let (_, values) = self.files(filters)?;
+        let names = self.partition_columns().iter().map(|(name, _)| name.clone());
+        let keys = Vec::from_iter(names.zip(values.columns().iter().cloned()));
+        (0..values.num_rows())
+            .map(|row| partitions::folder_name(&keys, row, self.context.binder.zone))
+            .collect()
     }
 
     fn input(&self, wanted: &[usize], filters: &[Expr]) -> Result<Input> {

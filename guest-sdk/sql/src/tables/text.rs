@@ -10,7 +10,7 @@ use nmhost_sdk::Data;
 use nmhost_sdk::engine::{self, StageInputs, TextLines, TextSplit, TextSplits};
 
 use super::source::{ParseMode, is_compressed};
-use super::table::{FileContext, FileScan, FileTasks};
+use super::table::{BatchesByFile, FileContext, FileScan, FileTasks};
 use super::{Source, schema_of};
 use crate::error::{Result, bail};
 use crate::execution::{BATCH_ROWS, Batches, frames};
@@ -35,7 +35,7 @@ pub fn scan(scan: FileScan, read: fn(&Arc<FileScan>, TextSplit) -> Result<Batche
         Arc::new(scan),
     );
     let open =
-        move |task: usize| -> Box<dyn Iterator<Item = (String, Batches)>> {
+        move |task: usize| -> BatchesByFile {
             let scan = scan.clone();
             Box::new(splits.of_task(task as u32).map(move |split| {
                 (split.file().path.clone(), read(&scan, split).unwrap_or_else(engine::fail))

@@ -17,7 +17,8 @@ use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
-use super::{Format, Source, folder_name, schema_of};
+use super::partitions::folder_name;
+use super::{Format, Source, schema_of};
 use crate::analysis::Relation;
 use crate::error::{Error, Result, bail, error, refuse};
 use crate::execution::{Execution, Fragment, frames};

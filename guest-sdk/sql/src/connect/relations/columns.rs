@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{Expr as Sql, SelectItem};
 
-use super::{Planner, origins};
+use super::{Planner, origins, places_named};
 use crate::analysis::{Attribute, Relation, Scope, find};
 use crate::connect::data_types::from_proto;
 use crate::connect::expressions::{Translator, column};
@@ -44,12 +44,7 @@ impl<'p> Planner<'p> {
         let Some(Ok(all)) = self.keeps_dropped.then(|| select(items)) else { return Ok(shown) };
         let mut all = origins::inherit(all, &input.columns);
         all.columns[shown.columns.len()..].iter_mut().for_each(|old| old.is_hidden = true);
-        let is_shown = |old: &Attribute| {
-            old.origin.as_ref().is_some_and(|old| {
-                shown.columns.iter().flat_map(|it| &it.origin).any(|it| std::sync::Arc::ptr_eq(it, old))
-            })
-        };
-        all.columns.retain(|column| !(column.is_hidden && is_shown(column)));
+        all.columns.retain(|column| !(column.is_hidden && origins::is_among(column, &shown.columns)));
         Ok(all)
     }
 
@@ -76,9 +71,7 @@ impl<'p> Planner<'p> {
             if with.aliases[..number].iter().any(|earlier| same_name(&earlier.name.join(", "), &name)) {
                 bail!("COLUMN_ALREADY_EXISTS", "the column `{name}` is given two values");
             }
-            let places = Vec::from_iter(
-                input.visible().enumerate().filter(|it| same_name(&it.1.name, &name)).map(|it| it.0),
-            );
+            let places = places_named(&input, &name);
             places.iter().for_each(|place| items[*place] = item.clone());
             items.extend(places.is_empty().then_some(item));
         }

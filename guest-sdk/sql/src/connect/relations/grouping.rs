@@ -10,7 +10,7 @@ use crate::connect::proto::aggregate::GroupType;
 use crate::connect::{given, literals, proto};
 use crate::error::{Result, bail};
 use crate::expressions::{CastMode, Typed, format};
-use crate::types::{self, STRING};
+use crate::types::STRING;
 
 /// As in Spark.
 const MAX_PIVOT_VALUES: usize = 10_000;
@@ -84,7 +84,7 @@ impl<'p> Planner<'p> {
     }
 
     /// Runs a query for the values that become columns.
-    pub(super) fn distinct_values(&self, input: &Relation, value: &Typed) -> Result<Vec<Typed>> {
+    fn distinct_values(&self, input: &Relation, value: &Typed) -> Result<Vec<Typed>> {
         let text = format!("SELECT DISTINCT c0 FROM t ORDER BY c0 LIMIT {}", MAX_PIVOT_VALUES + 1);
         let found = self.collect(
             &self.query(&text, &input.clone().project(vec![value.clone()])?, &[])?,
@@ -126,10 +126,10 @@ impl<'p> Planner<'p> {
             &input.columns,
         );
         let (ids, values) = both.columns.split_at(count);
-        let is_text = |column: &&crate::analysis::Attribute| column.data_type == STRING;
+        let texts = values.iter().filter(|it| it.data_type == STRING).count();
         if values.is_empty() {
             bail!("UNPIVOT_REQUIRES_VALUE_COLUMNS", "unpivot needs a column that is no id");
-        } else if values.iter().any(|it| is_text(&it)) && !values.iter().all(|it| is_text(&it)) {
+        } else if texts > 0 && texts < values.len() {
             bail!("UNPIVOT_VALUE_DATA_TYPE_MISMATCH", "unpivot has both text and other values; cast some");
         }
         let values = Vec::from_iter(values.iter().map(|it| ExprWithAlias { expr: column(it), alias: None }));
@@ -188,7 +188,7 @@ impl<'p> Planner<'p> {
             ["c0".into()].into_iter().chain((0..values.len()).map(|n| format!("count_if(c1 = :v{n})")));
         let mut names = vec![format!("{}_{}", crosstab.col1, crosstab.col2)];
         for value in &values {
-            names.extend(binder.cast(value.clone(), &types::STRING, CastMode::Ansi)?.constant_text()?);
+            names.extend(binder.cast(value.clone(), &STRING, CastMode::Ansi)?.constant_text()?);
         }
         self.query(&format!("SELECT {} FROM t GROUP BY c0", listed(items)), &labels, &values)?.renamed(&names)
     }

@@ -66,14 +66,8 @@ impl<'p> Planner<'p> {
         )?;
         // Each key now stands for the side's column that it repeats.
         let mut joined = origins::inherit(joined, &both);
-        let keys = Vec::from_iter(joined.columns[..using.len()].iter().filter_map(|key| key.origin.clone()));
-        joined.columns.retain(|it| {
-            !(it.is_hidden
-                && it
-                    .origin
-                    .as_ref()
-                    .is_some_and(|own| keys.iter().any(|key| std::sync::Arc::ptr_eq(key, own))))
-        });
+        let keys = joined.columns[..using.len()].to_vec();
+        joined.columns.retain(|it| !(it.is_hidden && origins::is_among(it, &keys)));
         Ok(joined)
     }
 

@@ -24,6 +24,7 @@ use crate::analysis::{Analyzer, Attribute, Relation, find};
 use crate::error::{Result, error, refuse};
 use crate::expressions::Typed;
 use crate::names::CacheKey;
+use crate::types::same_name;
 use crate::{DataFrame, SparkSession, syntax};
 
 type Input = Option<Box<proto::Relation>>;
@@ -230,6 +231,11 @@ impl<'p> Planner<'p> {
             _ => names.iter().map(|name| self.place_of(input, name)).collect(),
         }
     }
+}
+
+/// The places among the visible columns of all that have a name.
+fn places_named(input: &Relation, name: &str) -> Vec<usize> {
+    input.visible().enumerate().filter(|it| same_name(&it.1.name, name)).map(|it| it.0).collect()
 }
 
 /// Some texts with commas between them.

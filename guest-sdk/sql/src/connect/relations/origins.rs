@@ -48,6 +48,12 @@ pub fn inherit_by_place(mut relation: Relation, old: &[Attribute]) -> Relation {
     relation
 }
 
+/// Whether one of `others` is the same column of the same DataFrame.
+pub fn is_among(column: &Attribute, others: &[Attribute]) -> bool {
+    let Some(own) = &column.origin else { return false };
+    others.iter().filter_map(|other| other.origin.as_ref()).any(|other| Arc::ptr_eq(own, other))
+}
+
 fn steps_since(column: &Attribute, plan_id: i64) -> Option<usize> {
     std::iter::successors(column.origin.as_deref(), |it| it.earlier.as_deref())
         .position(|it| it.plan_id == plan_id)

@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::ast;
 
-use super::{Input, Planner, listed, origins};
+use super::{Input, Planner, listed, origins, places_named};
 use crate::analysis::{Relation, distinct};
 use crate::connect::{given, literals, proto};
 use crate::error::{Result, bail, error, refuse};
@@ -95,9 +95,7 @@ impl<'p> Planner<'p> {
         }
         let mut keys = Vec::new();
         for name in &deduplicate.column_names {
-            let namesakes = Vec::from_iter(
-                input.visible().enumerate().filter(|it| types::same_name(&it.1.name, name)).map(|it| it.0),
-            );
+            let namesakes = places_named(&input, name);
             keys.extend(if namesakes.is_empty() { vec![self.place_of(&input, name)?] } else { namesakes });
         }
         let unique = match keys.is_empty() {

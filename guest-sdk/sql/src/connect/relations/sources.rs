@@ -16,7 +16,7 @@ use crate::names::Named;
 use crate::syntax::{self, Options};
 use crate::tables::{self, Format, Source};
 
-pub fn lower_case(options: &std::collections::BTreeMap<String, String>) -> Options {
+pub fn lower_case(options: &Options) -> Options {
     options.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect()
 }
 

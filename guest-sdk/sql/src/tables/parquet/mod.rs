@@ -10,9 +10,8 @@ use nmhost_protocol::abi::FileInfo;
 use nmhost_sdk::engine::{self, StageInputs};
 use serde::{Deserialize, Serialize};
 
-use super::table::{FileContext, FileScan, FileTasks};
+use super::table::{BatchesByFile, FileContext, FileScan, FileTasks};
 use crate::error::{Result, error};
-use crate::execution::Batches;
 use crate::syntax::{self, Columns};
 use crate::types::{self, same_name};
 
@@ -102,7 +101,7 @@ pub fn scan(scan: FileScan) -> Result<FileTasks> {
         );
     }
     let (count, scan) = (tasks.len(), Arc::new(scan));
-    let open = move |task: usize| -> Box<dyn Iterator<Item = (String, Batches)>> {
+    let open = move |task: usize| -> BatchesByFile {
         let scan = scan.clone();
         Box::new(tasks[task].clone().into_iter().map(move |(file, groups)| {
             let file = &scan.files[file];
