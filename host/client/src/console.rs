@@ -117,12 +117,12 @@ impl Console {
     }
 
     /// Whether stderr is a terminal that can keep lines beneath the output.
-    pub fn has_footer(&self) -> bool {
+    pub(crate) fn has_footer(&self) -> bool {
         self.has_footer
     }
 
     /// Shows `lines` beneath the output, until the next output.
-    pub fn set_footer(&self, lines: Vec<String>) {
+    pub(crate) fn set_footer(&self, lines: Vec<String>) {
         // Skip frames while the reader is behind, so that they do not pile up. The final, empty one is always sent.
         if self.has_footer && (lines.is_empty() || self.queue.is_short() && self.busy_for().is_some()) {
             let size = lines.iter().map(String::len).sum();

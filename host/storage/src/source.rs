@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use futures::TryStreamExt;
 use nmhost_rpc::messages::{FolderGrant, RemoteSource};
 use nmhost_rpc::net::FrameWriter;
 use nmhost_runtime_base::PrivateFilter;
-use rustix::fs::OFlags;
 use tokio::io::{AsyncReadExt, BufReader};
 
+use super::folder::without_blocking;
 use super::{Exports, S3};
 
 pub async fn send_source(exports: Arc<Exports>, source: RemoteSource, to: &mut FrameWriter) -> Result<()> {
@@ -37,9 +36,7 @@ pub async fn send_source(exports: Arc<Exports>, source: RemoteSource, to: &mut F
 
 fn open(exports: &Exports, folder: &FolderGrant, name: &str) -> Result<(std::fs::File, u64)> {
     let dir = exports.open(folder).map_err(|problem| anyhow!("it {problem:#}"))?;
-    // Opening a pipe must not wait for its writer.
-    let file =
-        dir.open_with(name, OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32))?;
+    let file = dir.open_with(name, without_blocking().read(true))?;
     let file = PrivateFilter::of_grant(&dir).check(file)?;
     let metadata = file.metadata()?;
     ensure!(metadata.is_file(), "it is not a file");

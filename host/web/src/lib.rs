@@ -30,7 +30,7 @@ use nmhost_client::BuiltinModules;
 use nmhost_protocol::ApplicationId;
 use nmhost_resource_manager::{ApplicationView, ResourceManager};
 use nmhost_rpc::auth::Identity;
-use nmhost_scheduler::ApplicationReport;
+use nmhost_scheduler::{ApplicationReport, Scheduler};
 use serde_json::Value;
 
 use self::error::ApiError;
@@ -103,6 +103,11 @@ impl WebState {
     /// Returns all applications as this user may see them, the oldest first.
     async fn applications(&self, who: &Identity) -> Vec<ApplicationReport> {
         self.cluster.access.one_at_a_time(who, async { self.cluster.access.applications_for(who) }).await
+    }
+
+    /// Reads the scheduler, one request of this user's at a time.
+    async fn read_in_turn<T>(&self, who: &Identity, read: impl FnOnce(&Scheduler) -> T) -> T {
+        self.cluster.access.one_at_a_time(who, async { self.cluster.read(read) }).await
     }
 
     /// Does work that blocks or takes long, without holding up the ResourceManager or other users.

@@ -49,12 +49,12 @@ pub struct EntryInfo {
 }
 
 impl PathCandidate {
-    pub fn new(dir: Option<&Arc<Dir>>, names: &[&str], writable: bool) -> Self {
+    pub(crate) fn new(dir: Option<&Arc<Dir>>, names: &[&str], writable: bool) -> Self {
         let path = if names.is_empty() { ".".into() } else { names.join("/").into() };
         Self { dir: dir.cloned(), path, filter: PrivateFilter::default(), writable, depth: names.len() }
     }
 
-    pub fn examine(&self, scratch: Option<&Dir>) -> EntryInfo {
+    pub(crate) fn examine(&self, scratch: Option<&Dir>) -> EntryInfo {
         let about = |path: &Path| match (self.dir.as_deref().or(scratch), path.file_name()) {
             (None, None) => Some((true, None)),
             (dir, name) => {

@@ -96,6 +96,7 @@ pub struct Scheduler {
     driver_has_reconnected: bool,
     counts: Counts,
     actions: VecDeque<Action>,
+    /// Whether tasks have been placed for the actions that are being polled.
     placed: bool,
 }
 

@@ -34,7 +34,7 @@ pub struct RunOptions {
     queue: Option<String>,
     /// A fixed number of executors [default: as many as the tasks need; 1 on a local master]
     #[arg(long, value_name = "N")]
-    pub num_executors: Option<u32>,
+    pub(super) num_executors: Option<u32>,
     /// Tasks that each executor runs at once [default: 1, or all on a local master]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     executor_cores: Option<u32>,
@@ -124,7 +124,7 @@ impl RunOptions {
     }
 
     /// `more` are the command's own options, as settings.
-    pub fn configuration<'a>(
+    pub(super) fn configuration<'a>(
         &self,
         machine: &dyn SubmitterEnvironment,
         more: impl IntoIterator<Item = (&'a str, Option<String>)>,
@@ -166,7 +166,7 @@ impl RunOptions {
         self.env.iter().map(variable).collect()
     }
 
-    pub fn folders(
+    pub(super) fn folders(
         &self,
         machine: &dyn SubmitterEnvironment,
         working_directory: &str,

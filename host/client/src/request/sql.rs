@@ -6,13 +6,13 @@ use nmhost_rpc::messages::FolderGrant;
 
 use super::plan::ApplicationKind;
 use super::{Placement, PlanInputs, RunOptions, SubmissionPlan};
-use crate::error::bad_options;
 use crate::package::Module;
 
 const TIME_ZONE: &str = "spark.sql.session.timeZone";
 
 impl RunOptions {
-    /// Plans a session of SQL, which has this name unless it is given one. `time_zone` is the submitter's, or says why that is not known.
+    /// Plans a session of SQL, which has this name unless it is given one. `time_zone` is the submitter's, or
+    /// says why that is not known.
     pub fn sql_plan(
         &self,
         inputs: &PlanInputs,
@@ -33,10 +33,9 @@ impl RunOptions {
         let mut plan = inputs.plan(self, configuration, ApplicationKind::Job(driver))?;
         match plan.placement {
             Placement::Local { .. } if plan.folders.is_empty() => {
-                let here = inputs.machine.working_directory().map_err(bad_options)?;
                 plan.folders.push(FolderGrant {
-                    host: here.clone(),
-                    guest: here,
+                    host: plan.working_directory.clone(),
+                    guest: plan.working_directory.clone(),
                     writable: true,
                     rules: Vec::new(),
                 });

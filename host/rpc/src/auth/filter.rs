@@ -32,7 +32,7 @@ impl RevocationFilter {
     }
 
     /// Waits until `who` is revoked or expires, and returns the reason.
-    pub async fn wait_for_refusal(&self, who: &Identity) -> String {
+    pub(crate) async fn wait_for_refusal(&self, who: &Identity) -> String {
         let mut changes = self.0.subscribe();
         loop {
             if let Some(refusal) = self.refusal(who) {

@@ -91,7 +91,7 @@ impl Identity {
         Ok(Self { name: name.into(), ..Self::of(role) })
     }
 
-    pub fn from_certificate(certificate: &CertificateDer) -> Result<Self> {
+    pub(crate) fn from_certificate(certificate: &CertificateDer) -> Result<Self> {
         let certificate = webpki::EndEntityCert::try_from(certificate)?;
         certificate.valid_uri_names().find_map(Self::from_uri).context("the certificate names no nmhost role")
     }
@@ -105,7 +105,7 @@ impl Identity {
         Some(Self { role: roles.into_iter().find(|role| role.word() == word)?, name, generation, expires_at })
     }
 
-    pub fn uri(&self) -> String {
+    pub(crate) fn uri(&self) -> String {
         let expiry = self.expires_at.map(|time| format!("/{time}")).unwrap_or_default();
         format!("{URI_PREFIX}{}/{}{expiry}", self.key(), self.generation)
     }
@@ -115,7 +115,7 @@ impl Identity {
         self.role.key(&self.name)
     }
 
-    pub fn time_left(&self) -> Option<Duration> {
+    pub(crate) fn time_left(&self) -> Option<Duration> {
         self.expires_at.map(|time| Duration::from_millis(time.saturating_sub(wall_clock())))
     }
 

@@ -228,15 +228,9 @@ impl From<blake3::Hash> for ContentHash {
     }
 }
 
-impl FolderGrant {
-    pub fn option(&self) -> &'static str {
-        if self.writable { "--dir-rw" } else { "--dir" }
-    }
-}
-
 impl fmt::Display for FolderGrant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.option(), self.host)
+        write!(f, "{} {}", if self.writable { "--dir-rw" } else { "--dir" }, self.host)
     }
 }
 

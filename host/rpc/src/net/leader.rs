@@ -52,7 +52,7 @@ struct KnownLeaders {
 type Found = Result<Result<(Connection, Time)>>;
 
 impl LeaderTracker {
-    pub fn new(endpoint: Endpoint, addresses: &[String], max_wait: Duration) -> Arc<Self> {
+    pub(super) fn new(endpoint: Endpoint, addresses: &[String], max_wait: Duration) -> Arc<Self> {
         let known = watch::Sender::new(KnownLeaders {
             addresses: addresses.into(),
             term: None,
@@ -79,7 +79,7 @@ impl LeaderTracker {
         });
     }
 
-    pub async fn connection(self: &Arc<Self>, class: TrafficClass) -> Result<Connection> {
+    pub(super) async fn connection(self: &Arc<Self>, class: TrafficClass) -> Result<Connection> {
         let connect = async {
             let (connection, term) = self.find(class, 0).await??;
             tokio::spawn(self.clone().watch(connection.clone(), term));

@@ -33,10 +33,6 @@ impl ConnectionPool {
         }
     }
 
-    pub async fn resource_manager(&self, class: TrafficClass) -> Result<Connection> {
-        self.leader.connection(class).await
-    }
-
     /// Does `work` again with the next leader if the connection breaks, so it must be safe to repeat.
     pub async fn with_resource_manager<T, F>(
         &self,
@@ -47,7 +43,7 @@ impl ConnectionPool {
         F: Future<Output = Result<T>>,
     {
         loop {
-            let connection = self.resource_manager(class).await?;
+            let connection = self.leader.connection(class).await?;
             match work(connection.clone()).await {
                 Err(error) if connection.close_reason().is_some() => {
                     tracing::debug!("asking again: {error:#}")

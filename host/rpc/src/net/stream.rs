@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 
 use super::errors::explain;
 
-/// The longest frame that a server reads. [`MAX_REPLY`] is the same for a client.
+/// The longest request, and the longest of the other frames that are not replies.
 pub(super) const MAX_REQUEST: usize = 8 << 20;
 const MAX_REPLY: usize = 256 << 20;
 /// The most bytes allocated up front. A frame's length is only a claim, so the buffer grows as the bytes arrive.

@@ -10,6 +10,8 @@ use nmhost_runtime_base::{PrivateFilter, real_path};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use super::without_blocking;
+
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
@@ -33,9 +35,8 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<std::fs::File> {
-        // Opening a pipe would wait for its writer.
-        let mut options = OpenOptions::new();
-        options.read(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
+        let mut options = without_blocking();
+        options.read(true);
         let opened = match self.dir.open_with(path, &options) {
             Err(error) if leads_out(&error) => self.dir.open_with(self.follow(path)?, &options),
             opened => opened,

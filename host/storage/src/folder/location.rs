@@ -15,16 +15,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, OpenOptions};
 use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::Staged;
 use nmhost_protocol::commit::supersedes;
 use nmhost_protocol::listing::{ASIDE_SUFFIX, STAGING_PREFIX, SUCCESS};
 use nmhost_rpc::messages::is_file_name;
 use nmhost_runtime_base::PrivateFilter;
-use rustix::fs::{OFlags, RenameFlags, XattrFlags, fgetxattr, fsetxattr, renameat_with};
+use rustix::fs::{RenameFlags, XattrFlags, fgetxattr, fsetxattr, renameat_with};
 
 use super::sync::{sync_and_close, sync_folder};
+use super::without_blocking;
 
 const READY: &str = ".ready";
 /// A file in the staging folder, which the master's host keeps locked.
@@ -158,9 +159,8 @@ impl OutputLocation {
     }
 
     fn is_locked(&self) -> bool {
-        let mut options = OpenOptions::new();
-        options.write(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
-        let lock = self.open_staging().and_then(|staging| staging.open_with(LOCK, &options));
+        let lock =
+            self.open_staging().and_then(|staging| staging.open_with(LOCK, without_blocking().write(true)));
         lock.is_ok_and(|lock| matches!(lock.into_std().try_lock(), Err(std::fs::TryLockError::WouldBlock)))
     }
 
@@ -274,9 +274,7 @@ pub(super) fn move_parts(
 
 /// The attempt that published a folder with one rename.
 pub(super) fn publisher_of(folder: &Dir) -> Option<AttemptId> {
-    let mut options = OpenOptions::new();
-    options.read(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
-    let (open, mut bytes) = (|name| folder.open_with(name, &options).ok(), [0; 64]);
+    let (open, mut bytes) = (|name| folder.open_with(name, without_blocking().read(true)).ok(), [0; 64]);
     let length = fgetxattr(open(SUCCESS)?, SIGNATURE, &mut bytes[..]).ok();
     let length = length.or_else(|| open(SIGNATURE_FILE)?.read(&mut bytes).ok())?;
     str::from_utf8(&bytes[..length]).ok()?.parse().ok()

@@ -15,13 +15,14 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 pub use input::FileReader;
 use nmhost_common::paths::not_granted;
 use nmhost_protocol::AttemptId;
 use nmhost_protocol::abi::{ErrorKind, HostError};
 use nmhost_runtime_base::Namespace;
 pub use output::FolderOutput;
+use rustix::fs::OFlags;
 pub use staged::StagedFile;
 
 use self::links::{Root, leads_out};
@@ -64,6 +65,11 @@ impl Folders {
             resolved.path,
         ))
     }
+}
+
+/// Opening a pipe must not wait for its other end.
+pub(super) fn without_blocking() -> OpenOptions {
+    OpenOptions::new().custom_flags(OFlags::NONBLOCK.bits() as i32).clone()
 }
 
 pub(super) fn failed(path: &str) -> impl Fn(io::Error) -> HostError {

@@ -14,11 +14,11 @@ use nmhost_protocol::listing::check_size;
 use rustix::fs::OFlags;
 use tokio_util::sync::CancellationToken;
 
-use super::failed;
 use super::links::leads_out;
 use super::location::{OutputLocation, create_folder, move_parts, publisher_of, unless_missing};
 use super::staged::new_staged_name;
 use super::sync::{sync_and_close, sync_folder};
+use super::{failed, without_blocking};
 use crate::{blocking, check_log_size, commit_fence};
 
 type Result<T> = std::result::Result<T, HostError>;
@@ -124,11 +124,6 @@ impl FolderTable {
 
 fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
-}
-
-/// Opening a pipe must not wait for its other end.
-fn without_blocking() -> OpenOptions {
-    OpenOptions::new().custom_flags(OFlags::NONBLOCK.bits() as i32).clone()
 }
 
 impl TableStore for FolderTable {

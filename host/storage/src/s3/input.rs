@@ -31,12 +31,12 @@ pub struct ObjectReader {
 
 impl S3 {
     /// Requests a whole object.
-    pub async fn get(&self, path: &str) -> Result<object_store::GetResult, HostError> {
+    pub(crate) async fn get(&self, path: &str) -> Result<object_store::GetResult, HostError> {
         let object = self.object(path).await?;
         object.store.get(&object.key).await.map_err(|error| object.failed(error))
     }
 
-    pub async fn open(
+    pub(crate) async fn open(
         &self,
         info: FileInfo,
         offset: u64,

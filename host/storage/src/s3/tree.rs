@@ -36,7 +36,7 @@ struct BucketTree {
 }
 
 impl S3 {
-    pub async fn list(&self, query: Query, cancelled: CancellationToken) -> Result<listing::Listing> {
+    pub(crate) async fn list(&self, query: Query, cancelled: CancellationToken) -> Result<listing::Listing> {
         let (path, root) = (&query.path, self.object(&query.path).await?);
         let head = if path.ends_with('/') || query.glob.is_some() { Ok(None) } else { root.head().await };
         let (real, runtime) = (PathBuf::from(root.key.as_ref()), Handle::current());

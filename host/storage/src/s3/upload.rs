@@ -46,7 +46,7 @@ impl UploadReceipt {
 }
 
 impl S3 {
-    pub async fn stage(
+    pub(crate) async fn stage(
         &self,
         output: Output,
         name: &str,
@@ -92,13 +92,13 @@ impl S3 {
         Ok(())
     }
 
-    pub fn has_uploads(&self) -> bool {
+    pub(crate) fn has_uploads(&self) -> bool {
         !self.uploads.lock().is_empty()
     }
 
     /// Aborts this host's unfinished uploads, which S3 would keep and bill for. Aborting one that another node has
     /// completed does nothing.
-    pub async fn abort_uploads(&self) {
+    pub(crate) async fn abort_uploads(&self) {
         let uploads = std::mem::take(&mut *self.uploads.lock());
         let abort = |(upload, part): (String, Object)| async move { part.abort(upload).await.err() };
         let mut aborts = futures::stream::iter(uploads).map(abort).buffer_unordered(AT_ONCE);

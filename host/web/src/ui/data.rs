@@ -51,16 +51,11 @@ pub async fn cluster(User(who): User, State(web): State<Shared>) -> Json<Value> 
 }
 
 pub async fn nodes(User(who): User, State(web): State<Shared>) -> Json<Vec<NodeReport>> {
-    Json(
-        web.cluster
-            .access
-            .one_at_a_time(&who, async { web.cluster.read(|scheduler| scheduler.nodes().collect()) })
-            .await,
-    )
+    Json(web.read_in_turn(&who, |it| Vec::from_iter(it.nodes())).await)
 }
 
 pub async fn queues(User(who): User, State(web): State<Shared>) -> Json<Vec<QueueReport>> {
-    Json(web.cluster.access.one_at_a_time(&who, async { web.cluster.read(Scheduler::queues) }).await)
+    Json(web.read_in_turn(&who, Scheduler::queues).await)
 }
 
 pub async fn applications(User(who): User, State(web): State<Shared>) -> Reply {

@@ -84,11 +84,7 @@ fn sum(amounts: impl IntoIterator<Item = Resources>) -> Resources {
 
 pub async fn nodes(User(who): User, State(web): State<Shared>, query: Parameters) -> Answer {
     let states = query.choices("states", &YARN_NODE_STATES)?;
-    let all = web
-        .cluster
-        .access
-        .one_at_a_time(&who, async { web.cluster.read(|it| Vec::from_iter(it.nodes())) })
-        .await;
+    let all = web.read_in_turn(&who, |it| Vec::from_iter(it.nodes())).await;
     Ok(list("nodes", "node", all.iter().filter(|node| passes(&states, node.state)).map(shape)))
 }
 

@@ -57,6 +57,9 @@ fn queue_path(name: &str) -> String {
 
 /// Returns the dominant share in percent: the larger of the memory share and the core share.
 fn percent(part: Resources, whole: Resources) -> f64 {
-    let ratio = |part: f64, whole: f64| if whole > 0.0 { 100.0 * part / whole } else { 0.0 };
-    ratio(part.memory as f64, whole.memory as f64).max(ratio(part.cores.into(), whole.cores.into()))
+    percent_of(part.memory as f64, whole.memory as f64).max(percent_of(part.cores.into(), whole.cores.into()))
+}
+
+fn percent_of(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
 }

@@ -3,27 +3,25 @@
 use axum::Json;
 use axum::extract::State;
 use nmhost_protocol::Resources;
-use nmhost_scheduler::{QueueReport, Scheduler};
+use nmhost_scheduler::QueueReport;
 use serde_json::{Value, json};
 
-use super::{percent, queue_path, resource};
+use super::{percent, percent_of, queue_path, resource};
 use crate::Shared;
 use crate::access::User;
 use crate::json_fields::joined;
 
 pub async fn scheduler(User(who): User, State(web): State<Shared>) -> Json<Value> {
-    let read = |scheduler: &Scheduler| (scheduler.queues(), scheduler.usage().1);
-    let (all, total) = web.cluster.access.one_at_a_time(&who, async { web.cluster.read(read) }).await;
+    let (all, total) = web.read_in_turn(&who, |it| (it.queues(), it.usage().1)).await;
     let root = joined([shape(&all[0], &all[0], &all, total), json!({ "type": "capacityScheduler" })]);
     Json(json!({ "scheduler": { "schedulerInfo": root } }))
 }
 
 fn shape(report: &QueueReport, parent: &QueueReport, all: &[QueueReport], total: Resources) -> Value {
     let queue = &report.queue;
-    let of = |part: f64, whole: f64| if whole > 0.0 { 100.0 * part / whole } else { 0.0 };
     let shares = json!({
-        "capacity": of(queue.capacity, parent.queue.capacity),
-        "maxCapacity": of(queue.maximum_capacity, parent.queue.maximum_capacity),
+        "capacity": percent_of(queue.capacity, parent.queue.capacity),
+        "maxCapacity": percent_of(queue.maximum_capacity, parent.queue.maximum_capacity),
         "usedCapacity": percent(report.used, report.guaranteed),
         "absoluteCapacity": 100.0 * queue.capacity,
         "absoluteMaxCapacity": 100.0 * queue.maximum_capacity,

@@ -15,7 +15,7 @@ use axum::response::IntoResponse;
 use nmhost_client::Client;
 use nmhost_client::request::SubmissionPlan;
 use nmhost_common::temp_dir::TempDir;
-use nmhost_protocol::{ApplicationId, Resources};
+use nmhost_protocol::ApplicationId;
 use nmhost_resource_manager::Denied;
 use nmhost_rpc::auth::Identity;
 use nmhost_rpc::messages::MAX_FILE_BYTES;
@@ -35,8 +35,7 @@ const SUBMISSION_TIMEOUT: Duration = Duration::from_secs(600);
 static PLANNING: Semaphore = Semaphore::const_new(2);
 
 pub async fn new_application(TokenUser(who): TokenUser, State(web): State<Shared>) -> Json<Value> {
-    let sizes = |node: nmhost_scheduler::NodeReport| node.capacity;
-    let largest = web.cluster.read(|it| it.nodes().map(sizes).max_by_key(|size: &Resources| size.memory));
+    let largest = web.cluster.read(|it| it.nodes().map(|node| node.capacity).max_by_key(|size| size.memory));
     Json(json!({
         "application-id": web.cluster.submissions.reserve_id(&who),
         "maximum-resource-capability": resource(largest.unwrap_or_default()),
