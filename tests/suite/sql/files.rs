@@ -46,6 +46,8 @@ fn a_quoted_path_finds_the_shape_of_a_csv_file_and_loses_nothing() {
     }
     put(&folder, "bare.csv", "1,2\n3,4\n");
     session.answers("SELECT sum(_c0 * _c1) AS n FROM 'bare.csv'", "n|14");
+    put(&folder, "unfilled.csv", "id,_count,\n1,,\n2,,\n");
+    session.answers("SELECT * FROM 'unfilled.csv'", "id,_count|1,|2,");
     put(&folder, "grouped.csv", "a;b;c;d\n1.234;1,234;1.234;1,234\n7;7;0.5;0,5\n");
     let types = "SELECT DISTINCT typeof(a) AS a, typeof(b) AS b, typeof(c) = typeof(d) AS same, sum(c + d) OVER () AS n";
     session.answers(&format!("{types} FROM 'grouped.csv'"), "a,b,same,n|string,string,true,3.468");

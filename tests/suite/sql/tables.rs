@@ -113,6 +113,36 @@ fn a_cache_follows_the_sessions_own_writes_and_is_refreshed_for_others() {
 }
 
 #[test]
+fn no_clause_of_a_definition_is_ignored() {
+    let folder = nmhost().empty_cluster();
+    let mut session = Session::start(&folder.outsider(), "");
+    session.run(
+        "CREATE TABLE sales (n INT) PARTITIONED BY (day STRING)
+         INSERT INTO sales VALUES (1, 'mon')
+         CREATE TABLE same USING parquet PARTITIONED BY (DAY) LOCATION 'spark-warehouse/sales'
+         CREATE TEMPORARY VIEW kept AS SELECT * FROM same
+         CREATE TEMPORARY VIEW IF NOT EXISTS kept AS SELECT 2",
+    );
+    session.answers("SELECT * FROM kept", "n,day|1,mon");
+    for (statement, why) in [
+        ("CREATE TABLE t (n) PARTITIONED BY (day STRING)", "needs a type"),
+        ("CREATE TABLE t PARTITIONED BY (day STRING) LOCATION 'spark-warehouse/sales'", "list the others"),
+        (
+            "CREATE TABLE t USING parquet PARTITIONED BY (n) LOCATION 'spark-warehouse/sales'",
+            "(day), not by (n)",
+        ),
+        (
+            "INSERT OVERWRITE DIRECTORY 'out' USING csv PARTITIONED BY (day) SELECT * FROM sales",
+            "PARTITIONED BY",
+        ),
+        ("CREATE VIEW v PARTITIONED BY (day) AS SELECT * FROM sales", "PARTITIONED BY"),
+        ("CREATE VIEW v (n INT) AS SELECT 'a'", "cast in the query"),
+    ] {
+        session.fails(statement, &[why]);
+    }
+}
+
+#[test]
 fn every_format_gives_back_what_was_written() {
     const FLAT: &str = "1Y AS a, -9223372036854775808 AS b, 0.1D AS c, 1234567890123456789.01 AS d, \
         ' \"é\\\\,\\n' AS e, DATE '1500-01-02' AS f, TIMESTAMP '2031-05-17 09:30:00.123456' AS g, true AS h, \

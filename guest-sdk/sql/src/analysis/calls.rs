@@ -113,6 +113,10 @@ impl Scope<'_> {
             }
         });
         let lambdas = Vec::from_iter(lambdas);
+        let is_lambda = |arg| matches!(arg, &FunctionArg::Unnamed(FunctionArgExpr::Expr(Sql::Lambda(_))));
+        if !given.iter().skip_while(|arg| !is_lambda(*arg)).all(is_lambda) {
+            bail!("INVALID_LAMBDA_FUNCTION_CALL", "{name} has a value after a lambda; put the lambda last");
+        }
 
         let is_plain = !is_distinct
             && function.over.is_none()

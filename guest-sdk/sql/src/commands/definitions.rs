@@ -9,7 +9,7 @@ use crate::error::{Result, bail, error, refuse};
 use crate::names::{CacheKey, Named, TemporaryView, table_name};
 use crate::session::SparkSession;
 use crate::syntax::{self, Columns, IfExists, TableClauses};
-use crate::tables::{Format, SaveMode, Source, Target, Tasks, WorkingDirectory, is_glob};
+use crate::tables::{FileTable, Format, SaveMode, Source, Target, Tasks, WorkingDirectory, is_glob};
 use crate::types::same_name;
 
 fn check_unique<'n>(names: impl Iterator<Item = &'n String>) -> Result<()> {
@@ -67,6 +67,9 @@ impl SparkSession {
         };
         let name = name.value.to_lowercase();
         if if_exists != IfExists::Replace && self.0.views.borrow().contains_key(&name) {
+            if if_exists == IfExists::Skip {
+                return Ok(());
+            }
             bail!(
                 "TEMP_TABLE_OR_VIEW_ALREADY_EXISTS",
                 "the temporary view `{name}` exists already; add OR REPLACE"
@@ -121,8 +124,23 @@ impl SparkSession {
         })?;
         let source = source_of(&clauses, path)?;
         // A mistake shows now, and not at the first query.
-        self.open_files(self.analyzer().binder, source.clone())?;
+        self.open_as_declared(source.clone(), &clauses)?;
         self.put_temporary_view(parts, if_exists, TemporaryView::Files(source))
+    }
+
+    /// Without declared columns, the folders decide the partition columns.
+    fn open_as_declared(&self, source: Source, clauses: &TableClauses) -> Result<FileTable> {
+        let table = self.open_files(self.analyzer().binder, source)?;
+        let found = Vec::from_iter(table.partition_columns().iter().map(|(name, _)| name.as_str()));
+        let (declared, found) = (clauses.partition_by.join(", "), found.join(", "));
+        if !declared.is_empty() && !same_name(&declared, &found) {
+            bail!(
+                "PARTITION_COLUMN_NOT_FOUND_IN_SCHEMA",
+                "the folders of {} are partitioned by ({found}), not by ({declared}); leave out PARTITIONED BY",
+                table.source.path
+            );
+        }
+        Ok(table)
     }
 
     pub(super) fn create_table(
@@ -194,7 +212,7 @@ impl SparkSession {
                 // A new managed table has no folders to learn partition columns from.
                 source.partition_by = source.partition_by.take().or(location.is_none().then(Vec::new));
                 source.is_table = source.columns.is_some() && !is_glob(&source.path);
-                let table = self.open_files(self.analyzer().binder, source.clone())?;
+                let table = self.open_as_declared(source.clone(), &clauses)?;
                 (table.columns.clone(), table.partition_columns().len())
             }
         };

@@ -285,7 +285,11 @@ fn convert(array: &ArrayRef, to: &DataType, zone: Zone) -> Result<ArrayRef> {
         }),
         (Float32, Timestamp(..) | Decimal128(..)) => via(Float64)?,
         (Decimal128(_, scale), Timestamp(..)) => each::<Decimal128Type, Time>(array, to, |digits| {
-            (digits.checked_mul(MICROS_PER_SECOND.into())? / decimal::power(*scale as u8)).try_into().ok()
+            let micros = match *scale as u8 {
+                scale @ 6.. => digits / decimal::power(scale - 6),
+                scale => digits.checked_mul(decimal::power(6 - scale))?,
+            };
+            micros.try_into().ok()
         }),
         (_, Timestamp(..)) => via(Decimal128(20, 0))?,
         (Interval(_), Duration(_)) => each::<IntervalDayTimeType, DurationMicrosecondType>(array, to, |it| {

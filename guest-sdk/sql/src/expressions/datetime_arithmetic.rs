@@ -186,7 +186,9 @@ impl Binder {
     fn scale_interval(&self, operator: Arithmetic, interval: Typed, number: Typed) -> Result<Typed> {
         let scale = move |amount: i64, factor: f64| match operator {
             Arithmetic::Divide if factor == 0.0 => Err(divided_by_zero(operator)),
-            Arithmetic::Multiply if factor.fract() == 0.0 => in_range(amount.checked_mul(factor as i64)),
+            Arithmetic::Multiply if factor.fract() == 0.0 && factor.abs() < 9e18 => {
+                in_range(amount.checked_mul(factor as i64))
+            }
             _ => {
                 let scaled = if operator == Arithmetic::Divide {
                     amount as f64 / factor

@@ -10,7 +10,7 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 
 use super::format::items;
-use super::items::map_types;
+use super::items::{map_types, normalized};
 use super::kernel::{Kernel, Nulls};
 use super::{Binder, Typed};
 use crate::error::{Result, bail, error, suggestion};
@@ -150,8 +150,8 @@ impl Binder {
     pub fn map_value(&self, map: Typed, key: Typed) -> Result<Typed> {
         let (key_type, value_type) = map_types("a lookup", &map)?;
         let run = |args: &[ArrayRef]| {
-            let (maps, wanted) = (args[0].as_map(), &args[1]);
-            let compare = make_comparator(maps.keys(), wanted, Default::default())?;
+            let (maps, wanted) = (args[0].as_map(), normalized(&args[1])?);
+            let compare = make_comparator(&normalized(maps.keys())?, &wanted, Default::default())?;
             let places = (0..maps.len()).map(|row| {
                 let mut own = items(maps.value_offsets(), row).filter(|_| maps.is_valid(row));
                 own.find(|entry| compare(*entry, row).is_eq()).map(|entry| entry as u32)

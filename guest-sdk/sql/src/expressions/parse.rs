@@ -70,8 +70,7 @@ fn skip(text: &mut &str, mark: char) -> bool {
 
 /// Takes `yyyy`, `yyyy-m` or `yyyy-m-d`. Only the last may be followed by more.
 fn take_date(text: &mut &str) -> Option<i32> {
-    let sign = if skip(text, '-') { -1 } else { 1 };
-    skip(text, '+');
+    let sign = if !skip(text, '+') && skip(text, '-') { -1 } else { 1 };
     let year = digits(text, 4, 7)? as i32 * sign;
     let mut next = || match text.is_empty() {
         true => Some(1),

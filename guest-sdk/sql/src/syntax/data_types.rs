@@ -110,7 +110,8 @@ impl TypeParser<'_, '_> {
             "decimal" | "dec" | "numeric" => match self.numbers()?[..] {
                 [] => decimal(10, 0)?,
                 [precision] => decimal(precision, 0)?,
-                [precision, scale, ..] => decimal(precision, scale)?,
+                [precision, scale] => decimal(precision, scale)?,
+                _ => bail!("UNSUPPORTED_DATATYPE", "DECIMAL takes a precision and a scale, and no more"),
             },
             "interval" if self.parser.parse_keywords(&[YEAR, TO, MONTH]) => types::YEAR_MONTH,
             "interval" if self.parser.parse_keywords(&[DAY, TO, SECOND]) => types::DAY_TIME,

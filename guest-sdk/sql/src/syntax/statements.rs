@@ -362,8 +362,14 @@ impl StatementParser<'_, '_> {
         if self.parser.peek_token_ref().token == Token::LParen && !self.is_query_next(0) {
             (names, clauses.columns) = self.column_list()?;
         }
+        let typed = clauses.columns.len();
         self.table_clauses(&mut clauses)?;
-        if is_view && clauses.format.is_none() {
+        if is_view && !clauses.partition_by.is_empty() && clauses.format.is_none() {
+            refuse!("PARTITIONED BY for a view of a query; use CREATE TABLE");
+        } else if is_view && clauses.format.is_none() {
+            if typed > 0 {
+                refuse!("types for a view's columns; give only their names, and cast in the query");
+            }
             self.expect("AS")?;
             return Ok(Statement::CreateView {
                 name,
@@ -374,8 +380,10 @@ impl StatementParser<'_, '_> {
             });
         } else if is_view && !is_temporary {
             refuse!("a lasting view USING files; use CREATE TABLE, or CREATE TEMPORARY VIEW");
-        } else if names.len() != clauses.columns.len() {
+        } else if names.len() != typed {
             return Err(error!("PARSE_SYNTAX_ERROR", "each column of a table needs a type"));
+        } else if typed == 0 && !clauses.columns.is_empty() {
+            refuse!("types for only the partition columns; list the others too, or give no types");
         }
         let query = (!is_view && (self.take("AS") || self.is_query_next(0)))
             .then(|| self.parser.parse_query())
@@ -454,6 +462,9 @@ impl StatementParser<'_, '_> {
                 clauses.options.insert("path".into(), self.parser.parse_literal_string()?);
             }
             self.table_clauses(&mut clauses)?;
+            if !clauses.partition_by.is_empty() {
+                refuse!("PARTITIONED BY in INSERT OVERWRITE DIRECTORY; use CREATE TABLE with a LOCATION");
+            }
             return Ok(Statement::InsertDirectory { clauses, query: self.parser.parse_query()? });
         }
         let overwrites = self.is_next("OVERWRITE");

@@ -96,10 +96,13 @@ pub fn infer(context: &FileContext, source: &Arc<Source>, files: &[FileInfo]) ->
         }
     }
     // A separator at the end of every line makes no column.
-    let is_unused = |(name, guess): &mut (String, Guess)| {
-        source.format == Format::DetectedCsv && name.starts_with("_c") && *guess == Guess::Empty
-    };
-    while columns.len() > 1 && columns.pop_if(is_unused).is_some() {}
+    while source.format == Format::DetectedCsv
+        && let [before @ .., (name, Guess::Empty)] = &columns[..]
+        && !before.is_empty()
+        && *name == format!("_c{}", before.len())
+    {
+        columns.pop();
+    }
     Ok(columns.into_iter().map(|(name, guess)| (name, guess.finish(source.format))).collect())
 }
 

@@ -140,6 +140,12 @@ fn element_at(Call { binder, name, mut args }: Call) -> Result<Typed> {
     }
     let (whole, key) = (args.remove(0), args.remove(0));
     if let DataType::Map(..) = whole.data_type {
+        // Unlike `[]`, this widens the map's keys, and does not narrow the one that is wanted.
+        let (own, value) = map_types(name, &whole)?;
+        if own.is_numeric() && key.data_type.is_numeric() {
+            let common = binder.common_type(name, [&own, &key.data_type])?;
+            return binder.map_value(binder.cast(whole, &types::map(common, value), CastMode::Ansi)?, key);
+        }
         return binder.map_value(whole, key);
     }
     let key = index(binder, name, key)?;
