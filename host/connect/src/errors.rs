@@ -44,8 +44,8 @@ pub struct LongFailures(VecDeque<(u64, Failure)>);
 impl LongFailures {
     pub fn status(&mut self, failure: &Failure) -> Status {
         let id = (failure.message.len() > MAX_STATUS_BYTES).then(rand::random);
-        self.0.truncate(MAX_KEPT);
         id.into_iter().for_each(|id| self.0.push_front((id, failure.clone())));
+        self.0.truncate(MAX_KEPT);
         status(failure, id)
     }
 

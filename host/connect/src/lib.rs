@@ -10,7 +10,8 @@ mod operation;
 mod service;
 mod session;
 
-use std::io::{self, ErrorKind};
+use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,7 @@ use self::service::Service;
 pub use self::session::Session;
 
 const MAX_CONNECTIONS: usize = 256;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A connection that has not shown the token by then is closed, so that strangers cannot use up the connections.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -63,7 +65,7 @@ impl Server {
         self,
         sessions: mpsc::UnboundedSender<Arc<Session>>,
         idle_timeout: Duration,
-    ) -> io::Error {
+    ) -> Infallible {
         let service = Arc::new(Service::new(&self.token, sessions, idle_timeout));
         let (room, mut connections) =
             (Arc::new(Semaphore::new(MAX_CONNECTIONS)), tokio::task::JoinSet::new());
@@ -72,8 +74,11 @@ impl Server {
             let accepts = self.listeners.iter().map(|listener| Box::pin(listener.accept()));
             let socket = match futures::future::select_all(accepts).await.0 {
                 Ok((socket, _)) => socket,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                Err(error) => return error,
+                // Descriptors or buffers may run out for a while, which must not end the sessions.
+                Err(_) => {
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
             };
             let _ = socket.set_nodelay(true);
             while connections.try_join_next().is_some() {}

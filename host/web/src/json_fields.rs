@@ -32,7 +32,11 @@ pub fn parse_date(text: &str) -> Option<Time> {
     ));
     let local = moment.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis() as Time;
     // The offset's minutes may be left out.
-    let offset: i16 = format!("{:0<5}", offset.replace(':', "")).parse().ok()?;
+    let offset = Some(offset.replace(':', "")).filter(|offset| matches!(offset.len(), 0 | 3 | 5))?;
+    let offset: i16 = format!("{offset:0<5}").parse().ok()?;
+    if offset.abs() > 1800 || offset.abs() % 100 > 59 {
+        return None;
+    }
     local.checked_add_signed(-60_000 * i64::from(offset / 100 * 60 + offset % 100))
 }
 
@@ -51,6 +55,9 @@ mod tests {
         }
         assert_eq!(parse_date("2015-02-03"), Some(noon - 12 * 3_600_000));
         assert_eq!([parse_date("soon"), parse_date("2015-02-03Tnoon")], [None; 2]);
+        for offset in ["+5", "+530", "+2500", "-01:75"] {
+            assert_eq!(parse_date(&format!("2015-02-03T12:00:00{offset}")), None, "{offset}");
+        }
         assert!(date(Time::MAX, "GMT").starts_with("999"));
     }
 }

@@ -130,7 +130,7 @@ impl Sessions<'_> {
         let result = loop {
             tokio::select! {
                 result = &mut until => break result,
-                error = &mut serving => break Err(error).context("the server cannot take connections"),
+                never = &mut serving => match never {},
                 Some(session) = started.recv() => running.push(self.run(session, &stop)),
                 Some(()) = running.next() => {}
             }
