@@ -6,13 +6,14 @@
 //! what has been opened is safe against links that change meanwhile.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::Dir;
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat2, statat};
 use rustix::io::Errno;
 
 pub const PRIVATE_MARKER: &str = ".nmhost-private";
@@ -66,6 +67,24 @@ impl PrivateFilter {
         if is_hidden { Err(Errno::NOENT.into()) } else { Ok(opened) }
     }
 
+    /// Opens a plain file for reading in fewer system calls than [`check`](Self::check) needs. With no link and no `..`
+    /// in it, a path itself names the folders that the file lies in. `None` leaves any other case to the caller.
+    pub fn open_plain_file(&self, dir: &Dir, path: &Path) -> Option<(File, Metadata)> {
+        let (flags, resolve) =
+            (OFlags::NONBLOCK | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        // As in `check`, the grant itself does not count.
+        let is_inner = |folder: &&Path| folder.file_name().is_some();
+        let is_private =
+            |folder: &Path| statat(dir, folder.join(PRIVATE_MARKER), AtFlags::SYMLINK_NOFOLLOW).is_ok();
+        if path.as_os_str().len() > MAX_PATH || path.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        let file = File::from(openat2(dir, path, flags, Mode::empty(), resolve).ok()?);
+        let metadata = file.metadata().ok().filter(Metadata::is_file)?;
+        let is_hidden = self.is_on() && path.ancestors().skip(1).filter(is_inner).any(is_private);
+        (!is_hidden).then_some((file, metadata))
+    }
+
     pub fn open_dir(&self, dir: &Dir, path: impl AsRef<Path>) -> io::Result<Dir> {
         self.check(dir.open_dir(path)?)
     }
@@ -109,5 +128,28 @@ impl PrivateFilter {
             }
         }
         Ok(false)
+    }
+}
+
+#[test]
+fn no_spelling_opens_a_private_file_as_a_plain_one() {
+    let root = tempfile::tempdir().unwrap();
+    let at = |path: &str| root.path().join(path);
+    fs::create_dir_all(at("grant/open/state/keys")).unwrap();
+    for file in ["outside", "grant/open/data", "grant/open/state/key", "grant/open/state/keys/key"] {
+        fs::write(at(file), "x").unwrap();
+    }
+    mark_private(&at("grant/open/state")).unwrap();
+    std::os::unix::fs::symlink("open/state/keys", at("grant/link")).unwrap();
+    let dir = Dir::open_ambient_dir(at("grant"), cap_std::ambient_authority()).unwrap();
+    let opens = |path: &str| PrivateFilter::of_grant(&dir).open_plain_file(&dir, path.as_ref()).is_some();
+
+    assert!(opens("open/data") && opens("./open//data"));
+    let padded = format!("{}open/state/key", "./".repeat(MAX_PATH));
+    let private = ["open/state/key", "./open//state/./keys/key", "open/state", "link/key", &padded];
+    for path in
+        private.into_iter().chain(["open/../open/state/key", "../outside", at("outside").to_str().unwrap()])
+    {
+        assert!(!opens(path), "{path}");
     }
 }

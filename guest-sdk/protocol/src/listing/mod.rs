@@ -65,6 +65,15 @@ pub trait Tree {
     /// A file's size and version.
     fn describe(&mut self, real: &Path, shown: String) -> Result<FileInfo>;
 
+    /// Keeps their order.
+    fn describe_all(&mut self, files: Vec<(PathBuf, String)>) -> Result<Vec<FileInfo>> {
+        let describe = |(real, shown): (PathBuf, _)| {
+            self.check_cancelled()?;
+            self.describe(&real, shown)
+        };
+        files.into_iter().map(describe).collect()
+    }
+
     /// Some names in a folder that is not being listed: the first [`PEEKED`], and any of [`MARKS`]. A folder that
     /// is missing or closed has none.
     fn peek(&mut self, real: &Path) -> Result<Vec<String>>;

@@ -166,11 +166,7 @@ impl<T: Tree> Walk<'_, T> {
         }
         self.files.sort_unstable_by(|a, b| a.shown.cmp(&b.shown));
         let files = std::mem::take(&mut self.files);
-        let describe = |File { real, shown, .. }| {
-            self.tree.check_cancelled()?;
-            self.tree.describe(&real, shown)
-        };
-        files.into_iter().map(describe).collect()
+        self.tree.describe_all(files.into_iter().map(|file| (file.real, file.shown)).collect())
     }
 
     fn read(&mut self, mut folder: Folder) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Reads a listed file, and fails if it is no longer the one that was listed.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
@@ -28,7 +28,7 @@ pub struct FileReader {
 impl Folders {
     pub fn open(&self, info: FileInfo, offset: u64) -> Result<FileReader, HostError> {
         let (root, path) = self.locate(&info.path, false)?;
-        let file = root.open(&path).map_err(|error| match error.kind() {
+        let (file, metadata) = root.open_input(&path).map_err(|error| match error.kind() {
             // The kind lets the task run again, since another machine's view of the folder may lag.
             io::ErrorKind::NotFound if info.version.is_some() => {
                 HostError { kind: ErrorKind::NotFound, ..changed(&info.path, "was removed") }
@@ -41,29 +41,36 @@ impl Folders {
             let unknown =
                 || HostError::new(ErrorKind::Invalid, format!("{path} has a version that no host gave"));
             let version = FileVersion::parse(version).ok_or_else(unknown)?;
-            let state = state_of(&reader.file).map_err(failed(path))?;
+            let state = self.state_of(&reader.file, &metadata).map_err(failed(path))?;
             reader.check(version, state)?;
         }
         Ok(reader)
     }
+
+    pub(super) fn version_of(&self, file: &File, metadata: &Metadata) -> io::Result<FileVersion> {
+        FileVersion::new(self.state_of(file, metadata)?, |into, offset| file.read_exact_at(into, offset))
+    }
+
+    fn state_of(&self, file: &File, metadata: &Metadata) -> io::Result<FileState> {
+        let scope = match self.first_scope.get() {
+            Some(&(device, scope)) if device == metadata.dev() => scope,
+            _ => scope_of(file, metadata.dev())?,
+        };
+        self.first_scope.get_or_init(|| (metadata.dev(), scope));
+        Ok(FileState::of(metadata, scope))
+    }
 }
 
-pub(super) fn version_of(file: &File) -> io::Result<FileVersion> {
-    FileVersion::new(state_of(file)?, |into, offset| file.read_exact_at(into, offset))
-}
-
-fn state_of(file: &File) -> io::Result<FileState> {
+fn scope_of(file: &File, device: u64) -> io::Result<u64> {
     static BOOT: LazyLock<u32> = LazyLock::new(|| {
         std::fs::read("/proc/sys/kernel/random/boot_id")
             .map_or_else(|_| rand::random(), |id| crc32fast::hash(&id))
     });
-    let (metadata, file_system) = (file.metadata()?, rustix::fs::fstatfs(file)?.f_type as u32);
-    let scope = match file_system {
-        _ if LOCAL_FILE_SYSTEMS.contains(&file_system) => (u64::from(*BOOT) << 32) ^ metadata.dev(),
-        _ if SHARED_FILE_SYSTEMS.contains(&file_system) => file_system.into(),
+    Ok(match rustix::fs::fstatfs(file)?.f_type as u32 {
+        local if LOCAL_FILE_SYSTEMS.contains(&local) => (u64::from(*BOOT) << 32) ^ device,
+        shared if SHARED_FILE_SYSTEMS.contains(&shared) => shared.into(),
         _ => 0,
-    };
-    Ok(FileState::of(&metadata, scope))
+    })
 }
 
 impl FileReader {
@@ -85,8 +92,8 @@ impl FileReader {
 
     fn check(&mut self, version: FileVersion, state: FileState) -> Result<(), HostError> {
         let file = &self.file;
-        let change =
-            version.change_in(state, || state_of(file), |into, offset| file.read_exact_at(into, offset));
+        let look_again = || file.metadata().map(|metadata| FileState::of(&metadata, state.inode.scope));
+        let change = version.change_in(state, look_again, |into, offset| file.read_exact_at(into, offset));
         if let Some(how) = change.map_err(|error| self.unreadable(error))? {
             return Err(changed(&self.info.path, how));
         }

@@ -44,6 +44,14 @@ impl Root {
         self.filter.check(opened?.into_std())
     }
 
+    /// As [`open`](Self::open), for a file whose metadata is wanted too. A job may open very many.
+    pub fn open_input(&self, path: &Path) -> io::Result<(std::fs::File, std::fs::Metadata)> {
+        self.filter.open_plain_file(&self.dir, path).map(Ok).unwrap_or_else(|| {
+            let file = self.open(path)?;
+            file.metadata().map(|metadata| (file, metadata))
+        })
+    }
+
     /// `path` must have no absolute links.
     pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
         let mut options = OpenOptions::new();

@@ -13,7 +13,7 @@ mod tree;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 pub use input::FileReader;
@@ -38,11 +38,13 @@ pub struct Mounts {
 pub struct Folders {
     pub mounts: Mounts,
     attempt: AttemptId,
+    /// The device of the first input, which is nearly always that of all, and the scope of its inode numbers.
+    first_scope: OnceLock<(u64, u64)>,
 }
 
 impl Folders {
     pub fn new(mounts: Mounts, attempt: AttemptId) -> Self {
-        Self { mounts, attempt }
+        Self { mounts, attempt, first_scope: OnceLock::new() }
     }
 
     /// Returns the mounted folder that contains a guest's path, and the path relative to that folder.

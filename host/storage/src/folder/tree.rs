@@ -12,16 +12,20 @@ use nmhost_protocol::listing::{self, Kind, Listing, MARKS, PEEKED, Query, SUCCES
 use rustix::io::Errno;
 use tokio_util::sync::CancellationToken;
 
-use super::input::version_of;
 use super::links::Root;
 use super::{Folders, failed};
 use crate::check_cancelled;
+
+/// Each file is opened and sampled for its version, while the job waits.
+const MAX_THREADS: usize = 4;
+const FILES_PER_THREAD: usize = 256;
 
 type Result<T> = std::result::Result<T, HostError>;
 
 /// A granted folder as a tree to walk. Its real paths are host paths, so the walk can check whether the grant itself
 /// lies inside a table.
 struct FolderTree<'a> {
+    folders: &'a Folders,
     root: Root,
     root_path: PathBuf,
     with_versions: bool,
@@ -34,7 +38,7 @@ impl Folders {
         let root_path = root.real_path().map_err(failed(&query.path))?;
         // Localized files need no version, because each host has its own copy and checks it by hash.
         let with_versions = root.granted_as.is_some() && !query.is_unfiltered;
-        let mut tree = FolderTree { root, root_path, with_versions, cancelled };
+        let mut tree = FolderTree { folders: self, root, root_path, with_versions, cancelled };
         let (real, kind) = tree.resolve(&path).map_err(failed(&query.path))?;
         listing::walk(&mut tree, query, real, kind)
     }
@@ -64,6 +68,18 @@ impl FolderTree<'_> {
             Err(_) if self.root.granted_as.is_some() => Dir::open_ambient_dir(real, ambient_authority()),
             Err(error) => Err(error),
         }
+    }
+
+    fn info(&self, real: &Path, path: String) -> Result<FileInfo> {
+        let described = self.inner(real).and_then(|inner| {
+            if !self.with_versions {
+                return Ok((self.root.dir.metadata(inner)?.len(), None));
+            }
+            let (file, metadata) = self.root.open_input(&inner)?;
+            Ok((metadata.len(), Some(self.folders.version_of(&file, &metadata)?.to_string())))
+        });
+        let (bytes, version) = described.map_err(failed(&path))?;
+        Ok(FileInfo { path, bytes, version })
     }
 
     /// Converts a real path to one that is relative to the grant.
@@ -110,15 +126,28 @@ impl Tree for FolderTree<'_> {
     }
 
     fn describe(&mut self, real: &Path, path: String) -> Result<FileInfo> {
-        let described = self.inner(real).and_then(|inner| {
-            if !self.with_versions {
-                return Ok((self.root.dir.metadata(inner)?.len(), None));
+        self.info(real, path)
+    }
+
+    fn describe_all(&mut self, files: Vec<(PathBuf, String)>) -> Result<Vec<FileInfo>> {
+        let describe = |some: &[(PathBuf, String)]| -> Result<Vec<FileInfo>> {
+            some.iter()
+                .map(|(real, path)| self.check_cancelled().and_then(|()| self.info(real, path.clone())))
+                .collect()
+        };
+        let mut shares = files.chunks(files.len().div_ceil(MAX_THREADS).max(FILES_PER_THREAD));
+        let first = shares.next().unwrap_or_default();
+        std::thread::scope(|scope| {
+            let start =
+                |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || describe(share)));
+            let (others, mut all) = (Vec::from_iter(shares.map(start)), describe(first)?);
+            for (share, thread) in others {
+                all.extend(
+                    thread.map_or_else(|_| describe(share), |it| it.join().expect("it does not panic"))?,
+                );
             }
-            let version = version_of(&self.root.open(&inner)?)?;
-            Ok((version.listed().bytes, Some(version.to_string())))
-        });
-        let (bytes, version) = described.map_err(failed(&path))?;
-        Ok(FileInfo { path, bytes, version })
+            Ok(all)
+        })
     }
 
     fn stamp(&mut self, real: &Path) -> Result<Stamp> {
